@@ -1,0 +1,29 @@
+"""The fixed kernels and modules of the Bad Gradients book.
+
+The names in `__all__` are the whole public API. Every submodule is private.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from badgrad.fixes.cross_entropy import CrossEntropyLoss, cross_entropy
+
+__all__ = ["CrossEntropyLoss", "cross_entropy"]
+
+# Loaded on first use: Triton reads TRITON_INTERPRET when it is imported, and the command line
+# should not wait for torch.
+_HOMES = {
+    "CrossEntropyLoss": "badgrad.fixes.cross_entropy",
+    "cross_entropy": "badgrad.fixes.cross_entropy",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'badgrad' has no attribute {name!r}")
+    return getattr(_import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""Private. The fixed kernels and modules; import them from `badgrad`."""

@@ -1,0 +1,31 @@
+"""Helpers that several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parents[1]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def environment(**changes):
+    """For a child process: this checkout on the path, and the interpreter off."""
+    paths = [ROOT / "src", ROOT / "tests", *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    inherited = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    return inherited | {"PYTHONPATH": os.pathsep.join(str(p) for p in paths if p)} | changes
+
+
+def run_python(code, **changes):
+    """Run `code` in a new process, and return what it printed."""
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=environment(**changes),
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
