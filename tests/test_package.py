@@ -41,7 +41,8 @@ def test_first_use_inside_a_compiled_function():
 import torch, badgrad
 step = torch.compile(lambda x, y: badgrad.cross_entropy(x, y), fullgraph=True, backend="eager")
 logits, target = torch.randn(2, 3), torch.zeros(2).long()
-torch.testing.assert_close(step(logits, target), torch.nn.functional.cross_entropy(logits, target))
+expected = torch.nn.functional.cross_entropy(logits, target)
+torch.testing.assert_close(step(logits, target), expected)
 """,
         TRITON_INTERPRET="1",
     )

@@ -185,7 +185,9 @@ def test_more_than_two_to_the_31_elements():
     target = torch.randint(classes, (rows,), device="cuda")
     loss, grad = loss_and_grad(badgrad.cross_entropy, logits, target, reduction="none")
     exact = loss_and_grad(F.cross_entropy, logits[-4:].double(), target[-4:], reduction="none")
-    torch.testing.assert_close((loss[-4:].double(), grad[-4:].double()), exact, rtol=8e-3, atol=0)
+    torch.testing.assert_close(
+        (loss[-4:].double(), grad[-4:].double()), exact, rtol=8e-3, atol=0
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -219,7 +221,9 @@ def test_compiles_as_one_graph(dynamic):
 def test_compiles_behind_an_op_that_saves_the_logits(backend):
     criterion = badgrad.CrossEntropyLoss()
     scores, target = batch()
-    compiled = torch.compile(lambda x, y: criterion(x.tanh(), y), fullgraph=True, backend=backend)
+    compiled = torch.compile(
+        lambda x, y: criterion(x.tanh(), y), fullgraph=True, backend=backend
+    )
     torch.testing.assert_close(
         loss_and_grad(compiled, scores, target),
         loss_and_grad(lambda x, y: F.cross_entropy(x.tanh(), y), scores, target),

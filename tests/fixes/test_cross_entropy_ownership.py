@@ -187,7 +187,7 @@ def test_right_and_reuses_when_it_may(name, launches):
 )
 def test_the_scenarios_fail_without_the_ownership_test(name, monkeypatch):
     monkeypatch.setattr(fix, "is_sole_owner", lambda _: True)
-    with pytest.raises((AssertionError, RuntimeError), match="not close|inplace operation"):
+    with pytest.raises((AssertionError, RuntimeError), match=r"not close|inplace operation"):
         assert_same_as_pytorch(SCENARIOS[name][0])
 
 

@@ -269,7 +269,9 @@ class RowLosses(torch.autograd.Function):
 
 
 def check_tensors(logits: Tensor, target: Tensor, weight: Tensor | None) -> None:
-    given = {"logits": logits, "target": target} | ({} if weight is None else {"weight": weight})
+    given = {"logits": logits, "target": target} | (
+        {} if weight is None else {"weight": weight}
+    )
     for name, tensor in given.items():
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
@@ -336,7 +338,7 @@ def cross_entropy(
 
 
 class CrossEntropyLoss(nn.Module):
-    """`cross_entropy` as a module. Like `nn.CrossEntropyLoss`, it keeps `weight` as a buffer."""
+    """`cross_entropy` as a module. As in `nn.CrossEntropyLoss`, `weight` is a buffer."""
 
     weight: Tensor | None
 

@@ -1,0 +1,5 @@
+import sys
+
+from badgrad.cli import main
+
+sys.exit(main())

@@ -1,0 +1,88 @@
+"""The `badgrad` command. Only its arguments are public, not this module."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from badgrad.press.errors import BookError
+
+# What every command needs. `build` and `lab` need one more each, which a GPU machine may lack.
+BOOK_MODULES = ["yaml", "jupytext", "papermill", "ipykernel"]
+
+
+def seconds(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="badgrad", description="PyTorch training failures, reproduced and fixed."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str, action: str, *needs: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False
+        )
+        command.set_defaults(name=name, action=action, needs=[*BOOK_MODULES, *needs])
+        return command
+
+    listing = add(
+        "list", "List the chapters and the state of their GPU records.", "list_chapters"
+    )
+    listing.add_argument("--json", action="store_true", help="print JSON")
+    run = add("run", "Execute notebooks into DIR/executed.", "run")
+    build = add("build", "Execute what changed, and build DIR/html.", "build", "jupyter_book")
+    lab = add("lab", "Open the notebooks in JupyterLab.", "lab", "jupyterlab")
+    lab.add_argument("slug", nargs="?", metavar="SLUG", help="the chapter to open")
+    record = add("record", "Run chapters on a GPU, and store their outputs.", "record")
+    record.add_argument(
+        "--pinned",
+        action="store_true",
+        help="record old library versions instead; no GPU needed",
+    )
+    record.add_argument("--out", type=Path, metavar="DIR", help="default: book/evidence")
+
+    for command in run, build:
+        command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+        command.add_argument(
+            "--out", type=Path, default=Path("_build"), metavar="DIR", help="default: _build"
+        )
+    for command in run, build, record:
+        command.add_argument("slugs", nargs="*", metavar="SLUG", help="default: every chapter")
+        command.add_argument(
+            "--timeout",
+            type=seconds,
+            default=300,
+            help="seconds a cell may take (default: 300)",
+        )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(argv)
+    # Unwind as for Ctrl-C, so that the kernel is stopped and partial files are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    needs = [*args.needs, "uv"] if getattr(args, "pinned", False) else args.needs
+    try:
+        if missing := [module for module in needs if find_spec(module) is None]:
+            raise BookError(
+                f"{args.name} needs {', '.join(missing)}. Install the extra badgrad[book]: "
+                'in a checkout, pip install ".[book]"'
+            )
+        from badgrad.press import commands
+        from badgrad.press.book import Book
+
+        getattr(commands, args.action)(Book.find(), args)
+    except (BookError, OSError) as error:
+        print(f"badgrad: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("badgrad: interrupted", file=sys.stderr)
+        return 130
+    return 0

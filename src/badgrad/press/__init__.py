@@ -1,0 +1,1 @@
+"""Private. Turns the chapters into notebooks, runs, records and a site."""

@@ -1,0 +1,165 @@
+"""Where the book is, which chapters it has, and what their headers say."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from badgrad.press.errors import BookError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+KINDS = {"cases": "case", "mechanisms": "mechanism"}
+REPRODUCTIONS = {
+    "live": "today's real library fails",
+    "pinned": "the real library fails at an old version",
+    "reconstruction": "our own code, with the same mechanism",
+}
+FIELDS: dict[str, type] = {
+    "title": str,
+    "packages": list,
+    "symptoms": list,
+    "errors": list,
+    "quick_fix": str,
+    "affected": str,
+    "fixed": str,
+    "reproduction": list,
+    "reports": list,
+    "pinned": dict,
+}
+SHAPES: dict[type, str] = {
+    str: "a string",
+    list: "a list of strings",
+    dict: "a mapping of strings",
+}
+REQUIRED = {
+    "case": ["title", "quick_fix", "affected", "fixed", "reproduction", "reports"],
+    "mechanism": ["title"],
+}
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """One MyST notebook under book/, with its header."""
+
+    path: Path
+    kind: str
+    title: str
+    packages: Sequence[str] = ()
+    symptoms: Sequence[str] = ()
+    errors: Sequence[str] = ()
+    quick_fix: str = ""
+    affected: str = ""
+    fixed: str = ""
+    reproduction: Sequence[str] = ()
+    reports: Sequence[str] = ()
+    pinned: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def slug(self) -> str:
+        return self.path.stem
+
+
+@dataclass(frozen=True)
+class Book:
+    """A folder with _toc.yml, _config.yml and book/: a checkout, or the copy in a wheel."""
+
+    root: Path
+
+    @classmethod
+    def find(cls) -> "Book":
+        checkout = PACKAGE.parents[1]
+        in_checkout = PACKAGE.parent.name == "src" and (checkout / "_toc.yml").exists()
+        return cls(checkout if in_checkout else PACKAGE / "_book")
+
+    @property
+    def installed(self) -> bool:
+        return self.root.is_relative_to(PACKAGE)
+
+    @property
+    def evidence(self) -> Path:
+        return self.root / "book" / "evidence"
+
+    def chapters(self) -> list[Chapter]:
+        """Every chapter, in the order of _toc.yml."""
+        toc = load_yaml(read_text(self.root / "_toc.yml"), "_toc.yml")
+        listed = [self.root / f"{name.removesuffix('.md')}.md" for name in _files(toc)]
+        paths = [path for path in listed if path.parent.name in KINDS]
+        for folder in KINDS:
+            for path in (self.root / "book" / folder).glob("[!.]*.md"):
+                if path not in paths:
+                    raise BookError(f"Add book/{folder}/{path.stem} to _toc.yml.")
+        slugs = [path.stem for path in paths]
+        if repeated := {slug for slug in slugs if slugs.count(slug) > 1}:
+            raise BookError(f"_toc.yml has more than one chapter named {min(repeated)}.")
+        return [read_chapter(path) for path in paths]
+
+    def select(self, slugs: Sequence[str]) -> list[Chapter]:
+        """The named chapters, or all of them when none is named."""
+        known = {chapter.slug: chapter for chapter in self.chapters()}
+        for slug in slugs:
+            if slug not in known:
+                near = [name for name in known if slug.lower() in name]
+                near = near or difflib.get_close_matches(slug.lower(), known, cutoff=0.5)
+                hint = "Did you mean" if near else "The chapters are"
+                raise BookError(
+                    f"No chapter is named {slug!r}. {hint}: {', '.join(near or known)}"
+                )
+        return [known[slug] for slug in dict.fromkeys(slugs or known)]
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise BookError(f"Cannot read {path} as UTF-8 text: {error}") from error
+
+
+def split_source(path: Path) -> tuple[str, str]:
+    """A chapter's YAML header, and the MyST text after it."""
+    header, closed, body = read_text(path).lstrip().partition("\n---\n")
+    if not (header.startswith("---\n") and closed):
+        raise BookError(f"{path.name} must begin with a header between two lines of ---.")
+    return header, body
+
+
+def read_chapter(path: Path) -> Chapter:
+    header = load_yaml(split_source(path)[0], path.name)
+    kind = KINDS[path.parent.name]
+    for key, value in header.items():
+        if key not in FIELDS:
+            raise BookError(
+                f"{path.name}: unknown header key {key!r}; use {', '.join(FIELDS)}."
+            )
+        items = [*value, *value.values()] if isinstance(value, dict) else value
+        items = items if isinstance(items, list) else [items]
+        if not isinstance(value, FIELDS[key]) or not all(isinstance(i, str) for i in items):
+            shape = SHAPES[FIELDS[key]]
+            raise BookError(f"{path.name}: {key} must be {shape}; quote numbers and colons.")
+    if missing := [key for key in REQUIRED[kind] if not header.get(key)]:
+        raise BookError(f"{path.name}: the header lacks {', '.join(missing)}.")
+    if set(header.get("reproduction", ())) - set(REPRODUCTIONS):
+        raise BookError(f"{path.name}: reproduction takes {', '.join(REPRODUCTIONS)}.")
+    return Chapter(path, kind, **header)
+
+
+def load_yaml(text: str, name: str) -> dict[str, Any]:
+    try:
+        loaded = yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise BookError(f"{name} has invalid YAML: {error}") from error
+    if not isinstance(loaded, dict):
+        raise BookError(f"{name} must hold YAML keys and values.")
+    return loaded
+
+
+def _files(entry: Any) -> Iterator[str]:
+    if isinstance(entry, dict):
+        if "file" in entry:
+            yield entry["file"]
+        entry = list(entry.values())
+    if isinstance(entry, list):
+        for child in entry:
+            yield from _files(child)

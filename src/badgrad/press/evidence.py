@@ -1,0 +1,66 @@
+"""Records of GPU runs: writing them, reading them, and whether they still describe the code."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from nbformat import NotebookNode
+
+from badgrad.press.book import Chapter
+from badgrad.press.errors import BookError
+from badgrad.press.fingerprint import fingerprint
+from badgrad.press.notebooks import code_cells
+from badgrad.press.storage import FORMAT, load_record, store_record, today
+
+State = Literal["fresh", "stale", "never"]
+
+
+@dataclass(frozen=True)
+class Record:
+    """What one chapter produced on a GPU. `outputs` has nbformat outputs for each code cell."""
+
+    format: int
+    slug: str
+    date: str
+    hardware: str
+    versions: dict[str, str]
+    fingerprint: str
+    outputs: list[list[dict[str, Any]]]
+
+
+def record_path(evidence: Path, chapter: Chapter) -> Path:
+    return evidence / "gpu" / f"{chapter.slug}.json"
+
+
+def machine_of(executed: NotebookNode) -> dict[str, Any]:
+    """What the notebook's set-up cell found: device, hardware and versions."""
+    outputs = [output for cell in code_cells(executed) for output in cell.outputs]
+    reports = [output.get("metadata", {}).get("badgrad_machine") for output in outputs]
+    return next(filter(None, reports), {})
+
+
+def write_record(evidence: Path, chapter: Chapter, executed: NotebookNode) -> None:
+    # The kernel's own word counts, not the device that it was asked to use.
+    machine = machine_of(executed)
+    if machine.get("device") != "cuda":
+        raise BookError("its set-up cell did not report a GPU, so nothing was recorded")
+    record = Record(
+        format=FORMAT,
+        slug=chapter.slug,
+        date=today(),
+        hardware=machine["hardware"],
+        versions=machine["versions"],
+        fingerprint=fingerprint(executed),
+        outputs=[cell.outputs for cell in code_cells(executed)],
+    )
+    store_record(record_path(evidence, chapter), record)
+
+
+def read_record(evidence: Path, chapter: Chapter) -> Record | None:
+    return load_record(record_path(evidence, chapter), Record)
+
+
+def state(record: Record | None, notebook: NotebookNode) -> State:
+    if record is None:
+        return "never"
+    return "fresh" if record.fingerprint == fingerprint(notebook) else "stale"

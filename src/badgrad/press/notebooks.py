@@ -1,0 +1,142 @@
+"""Generate a chapter's notebook from its MyST source. Run as a module, it writes notebooks/."""
+
+import re
+import sys
+import textwrap
+from pathlib import Path
+
+import jupytext
+import nbformat
+from nbformat import NotebookNode
+
+from badgrad.press.book import REPRODUCTIONS, Book, Chapter, split_source
+from badgrad.press.errors import BookError
+from badgrad.press.inline import Inliner
+from badgrad.press.pinned import recorded_results
+
+METADATA = {
+    "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+    "language_info": {"name": "python", "pygments_lexer": "ipython3"},
+}
+
+
+def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
+    """The chapter's code cells, without the one that papermill adds."""
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    return [cell for cell in cells if "injected-parameters" not in tags(cell)]
+
+
+def tags(cell: NotebookNode) -> list[str]:
+    return list(cell.metadata.get("tags", []))
+
+
+def generate(chapter: Chapter) -> NotebookNode:
+    """The notebook, without outputs. The same source always gives the same notebook."""
+    try:
+        cells = jupytext.reads(split_source(chapter.path)[1], fmt="md:myst").cells
+    except jupytext.myst.MystMetadataParsingError as error:
+        raise BookError(f"{chapter.path.name}: {error}") from error
+    cells.insert(0, nbformat.v4.new_markdown_cell(f"# {chapter.title}"))
+    notebook: NotebookNode = nbformat.v4.new_notebook(cells=cells, metadata=METADATA)
+    if sum("parameters" in tags(cell) for cell in cells) != 1:
+        raise BookError(f"{chapter.path.name} needs exactly one cell tagged parameters.")
+    if chapter.kind == "case":
+        _insert_header(chapter, cells)
+    inliner = Inliner()
+    for number, cell in enumerate(code_cells(notebook), start=1):
+        try:
+            _prepare_code(cell, inliner)
+        except (BookError, SyntaxError) as error:
+            raise BookError(f"{chapter.path.name}, code cell {number}: {error}") from error
+    if chapter.pinned:
+        _insert_pinned_results(chapter, notebook.cells)
+    for index, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{index}"
+    return notebook
+
+
+def _prepare_code(cell: NotebookNode, inliner: Inliner) -> None:
+    if "inline" in tags(cell):
+        cell.source = inliner.expand(cell.source)
+    else:
+        inliner.note(cell.source)
+    if "gpu" in tags(cell):
+        # In the cell's own code, so that plain papermill and JupyterLab skip it too.
+        _guard(cell, "machine.gpu_or_skip()")
+
+
+def _guard(cell: NotebookNode, condition: str) -> None:
+    cell.source = f"if {condition}:\n" + textwrap.indent(cell.source, "    ")
+
+
+def _insert_pinned_results(chapter: Chapter, cells: list[NotebookNode]) -> None:
+    """Bind `pinned` before its first reader, so that the notebook needs no other file."""
+    readers = [index for index, cell in enumerate(cells) if "pinned" in tags(cell)]
+    if not readers:
+        raise BookError(f"{chapter.path.name} declares pinned runs, but tags no cell pinned.")
+    note, code = recorded_results(chapter)
+    if code is None:
+        for index in readers:
+            _guard(cells[index], "pinned")
+    data = nbformat.v4.new_code_cell(code or "pinned = {}", metadata={"tags": ["hide-input"]})
+    data.metadata["mystnb"] = {"code_prompt_show": "Show the record"}
+    cells[readers[0] : readers[0]] = [nbformat.v4.new_markdown_cell(note), data]
+
+
+def _insert_header(chapter: Chapter, cells: list[NotebookNode]) -> None:
+    """Put what the header says under the headings where a reader looks for it."""
+    labels = "; ".join(f"*{label}* ({REPRODUCTIONS[label]})" for label in chapter.reproduction)
+    sections = {
+        "Symptom": [
+            "\n".join(f"- {symptom}" for symptom in chapter.symptoms),
+            *(f"```text\n{error}\n```" for error in chapter.errors),
+        ],
+        "Quick fix": [chapter.quick_fix],
+        "Reproduce": [f"**Reproduction:** {labels}."],
+        "Sources": ["\n".join(f"- {report}" for report in chapter.reports)],
+    }
+    cells[0].source += f"\n\n**Affected:** {chapter.affected}. **Fixed:** {chapter.fixed}."
+    for heading, blocks in sections.items():
+        pattern = re.compile(rf"^## {heading} *$", re.MULTILINE)
+        cell = next(
+            (c for c in cells if c.cell_type == "markdown" and pattern.search(c.source)), None
+        )
+        if cell is None:
+            raise BookError(f"{chapter.path.name} needs the heading '## {heading}'.")
+        before, after = pattern.split(cell.source, maxsplit=1)
+        cell.source = before + "\n\n".join(filter(None, [f"## {heading}", *blocks])) + after
+
+
+def notebook_text(chapter: Chapter) -> str:
+    """The file for notebooks/, whose links start from that folder."""
+    notebook = generate(chapter)
+
+    def relink(match: re.Match[str]) -> str:
+        target = Path(match[1])
+        is_chapter = (
+            target.parent.name in ("", "cases", "mechanisms") and target.stem != "intro"
+        )
+        if is_chapter:
+            return f"]({target.stem}.ipynb"
+        return f"](../book/{match[1].removeprefix('../')}"
+
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            cell.source = re.sub(r"\]\(([\w./-]+\.md)", relink, cell.source)
+        elif "answer" in tags(cell):
+            cell.metadata["jupyter"] = {"source_hidden": True, "outputs_hidden": True}
+    return str(nbformat.writes(notebook)) + "\n"
+
+
+def write_notebooks(book: Book) -> None:
+    folder = book.root / "notebooks"
+    folder.mkdir(exist_ok=True)
+    for chapter in book.chapters():
+        (folder / f"{chapter.slug}.ipynb").write_text(notebook_text(chapter), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    try:
+        write_notebooks(Book.find())
+    except BookError as error:
+        sys.exit(str(error))

@@ -1,0 +1,78 @@
+"""Records of runs in pinned environments, and how they enter a notebook."""
+
+import json
+import platform
+import pprint
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from badgrad.press.book import Chapter
+from badgrad.press.environments import Environment, read_environment
+from badgrad.press.hashing import code_digest
+from badgrad.press.sources import module_source, modules_used
+from badgrad.press.storage import FORMAT, load_record, store_record, today
+
+
+@dataclass(frozen=True)
+class PinnedRecord:
+    """For each environment, its installed `versions` and the `results` that its script gave."""
+
+    format: int
+    slug: str
+    date: str
+    hardware: str
+    fingerprint: str
+    versions: dict[str, dict[str, str]]
+    results: dict[str, dict[str, Any]]
+
+
+def environments_of(chapter: Chapter) -> list[Environment]:
+    folder = chapter.path.parents[1] / "environments"
+    return [read_environment(folder, name) for name in chapter.pinned]
+
+
+def pinned_fingerprint(chapter: Chapter) -> str:
+    scripts = [module_source(module) for module in chapter.pinned.values()]
+    declared = [[env.name, env.python, env.packages] for env in environments_of(chapter)]
+    return code_digest([repr(declared), *scripts, *modules_used(scripts).values()])
+
+
+def record_pinned(evidence: Path, chapter: Chapter, timeout: int) -> None:
+    fingerprint, versions, results = pinned_fingerprint(chapter), {}, {}
+    for environment in environments_of(chapter):
+        environment.create()
+        module = chapter.pinned[environment.name]
+        print(f"      Running {module} in {environment.name}", flush=True)
+        versions[environment.name] = environment.versions()
+        results[environment.name] = environment.run(["-m", module], timeout)
+    hardware = f"{platform.system()} {platform.machine()}"
+    record = PinnedRecord(
+        FORMAT, chapter.slug, today(), hardware, fingerprint, versions, results
+    )
+    store_record(evidence / "pinned" / f"{chapter.slug}.json", record)
+
+
+def recorded_results(chapter: Chapter) -> tuple[str, str | None]:
+    """A note for the reader, and code that binds `pinned` if the record is fresh."""
+    path = chapter.path.parents[1] / "evidence" / "pinned" / f"{chapter.slug}.json"
+    record = load_record(path, PinnedRecord)
+    remedy = f"`badgrad record --pinned {chapter.slug}`"
+    if record is None:
+        return f"**Not run:** the pinned cells below need {remedy}.", None
+    listing = "\n".join(
+        f"- `{name}`: "
+        + ", ".join(f"{package} {version}" for package, version in found.items())
+        for name, found in record.versions.items()
+    )
+    if record.fingerprint != pinned_fingerprint(chapter):
+        old = json.dumps(record.results, indent=1)
+        note = (
+            f"**Not run:** the pinned cells below need {remedy} again. Earlier code gave this "
+            f"on {record.date}:\n\n{listing}\n\n````json\n{old}\n````"
+        )
+        return "\n".join(f"> {line}".rstrip() for line in note.splitlines()), None
+    note = f"Recorded on {record.date} ({record.hardware}) by {remedy}, in:\n\n{listing}"
+    results = pprint.pformat(record.results, width=86, sort_dicts=False)
+    literal = results.replace("\n", "\n" + " " * len("pinned = "))
+    return note, f"# From book/evidence/pinned/{path.name}\npinned = {literal}"

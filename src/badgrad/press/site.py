@@ -1,0 +1,63 @@
+"""Build the site with Jupyter Book, and put it in place only once it is whole."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+
+from badgrad.press.book import Book, read_text
+from badgrad.press.errors import BookError
+from badgrad.press.evidence import read_record
+from badgrad.press.execute import Runner
+from badgrad.press.files import swap_folder
+from badgrad.press.pages import compose
+
+JUPYTER_BOOK = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
+
+
+def check_destination(out: Path) -> None:
+    site = out / "html"
+    if site.exists() and any(site.iterdir()) and not (site / ".buildinfo").exists():
+        raise BookError(f"{site} holds files that are not a built site. Choose another --out.")
+
+
+def build_site(book: Book, runner: Runner) -> Path:
+    """Returns the front page. A chapter with no valid run appears without outputs."""
+    with tempfile.TemporaryDirectory(prefix=".site-", dir=runner.out) as folder:
+        stage = Path(folder).resolve()
+        _stage(book, runner, stage / "source")
+        strict = ["--warningiserror", "--keep-going", "--nitpick", "--quiet"]
+        done = subprocess.run(
+            [*JUPYTER_BOOK, "build", stage / "source", "--path-output", stage, *strict],
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            # Jupyter Book follows the warnings with a traceback of its own, which adds nothing.
+            report = done.stderr.split("Traceback (most recent call last):")[0].strip()
+            report = (report or done.stderr).replace(f"{stage / 'source'}/", "")
+            raise BookError(f"The site did not build; any earlier one is unchanged.\n{report}")
+        swap_folder(stage / "_build" / "html", runner.out / "html")
+    return runner.out / "html" / "index.html"
+
+
+def _stage(book: Book, runner: Runner, source: Path) -> None:
+    """Copy the book, with each chapter's source replaced by its page."""
+    shutil.copytree(book.root / "book", source / "book")
+    for name in "_config.yml", "_toc.yml":
+        shutil.copyfile(book.root / name, source / name)
+    chapters = book.chapters()
+    for chapter in chapters:
+        page = compose(chapter, runner.finished(chapter), read_record(book.evidence, chapter))
+        staged = source / chapter.path.relative_to(book.root)
+        staged.unlink()
+        nbformat.write(page, staged.with_suffix(".ipynb"))
+    # Authors link to a chapter's source, which has just changed its suffix.
+    slugs = "|".join(re.escape(chapter.slug) for chapter in chapters)
+    link = re.compile(rf"(\]\((?:[\w.]+/)*(?:{slugs}))\.md")
+    for path in [*source.rglob("*.md"), *source.rglob("*.ipynb")]:
+        path.write_text(link.sub(r"\1.ipynb", read_text(path)), encoding="utf-8")

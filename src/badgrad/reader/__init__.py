@@ -1,0 +1,1 @@
+"""Private. What the chapters' cells call: device choice, expectations, traces and tables."""

@@ -1,0 +1,1 @@
+"""Private. Drawing only: these modules compute nothing, so records do not depend on them."""

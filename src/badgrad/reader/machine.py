@@ -1,0 +1,66 @@
+"""The set-up cell: the one place where a notebook chooses between a GPU and the CPU."""
+
+import os
+import platform
+import sys
+from dataclasses import dataclass
+from importlib import metadata
+from typing import TypeVar
+
+import torch
+from IPython.display import Markdown, display
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: str
+
+    def pick(self, *, cpu: T, cuda: T) -> T:
+        """A size for the interpreter, or one for real kernels."""
+        return cuda if self.device == "cuda" else cpu
+
+    def gpu_or_skip(self) -> bool:
+        """Guards a cell tagged `gpu`, and says so where that cell cannot run."""
+        if self.device != "cuda":
+            display(Markdown("**Not run:** this cell needs a GPU."))
+        return self.device == "cuda"
+
+
+def set_up(device: str, *packages: str) -> Machine:
+    """Choose the device, seed torch, and show the versions of torch, Triton and `packages`."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}")
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError(f"device is 'cuda', but torch {torch.__version__} finds no GPU")
+    _choose_triton_mode(interpret=device == "cpu")
+    torch.manual_seed(0)
+
+    hardware = torch.cuda.get_device_name() if device == "cuda" else "CPU, Triton's interpreter"
+    versions = {"Python": platform.python_version(), "torch": str(torch.__version__)}
+    versions |= {name: metadata.version(name) for name in ("triton", *packages)}
+    summary = ", ".join(f"{name} {version}" for name, version in versions.items())
+    display(
+        {"text/plain": f"{hardware}; {summary}"},
+        raw=True,
+        metadata={
+            "badgrad_machine": {"device": device, "hardware": hardware, "versions": versions}
+        },
+    )
+    return Machine(device)
+
+
+def _choose_triton_mode(*, interpret: bool) -> None:
+    if interpret and "triton" not in sys.modules:
+        os.environ["TRITON_INTERPRET"] = "1"
+    import triton
+
+    # Triton's own functions keep the mode that was set when it was imported.
+    if isinstance(triton.language.zeros, triton.JITFunction) == interpret:
+        raise RuntimeError(
+            "Triton was imported for the other device. Restart the kernel and run the set-up "
+            "cell first; on a GPU, leave TRITON_INTERPRET unset."
+        )

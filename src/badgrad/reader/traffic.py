@@ -1,0 +1,104 @@
+"""Count the bytes that code moves and holds, and the times it waits for the device.
+
+A Triton kernel is counted load by load, in the interpreter, even on a GPU. A PyTorch op is
+counted as reading its inputs and writing its outputs once. This needs private parts of both
+libraries, which is why it is kept in one file.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
+from triton import JITFunction
+from triton.runtime import interpreter
+
+SYNCING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+@dataclass
+class Traffic:
+    bytes_moved: int = 0
+    peak_bytes: int = 0
+    host_syncs: int = 0
+
+
+@contextmanager
+def count_traffic() -> Iterator[Traffic]:
+    traffic, builder = Traffic(), interpreter.InterpreterBuilder
+
+    def counted(access: Callable[..., Any], mask_position: int) -> Callable[..., Any]:
+        def run(self: Any, pointers: Any, *args: Any) -> Any:
+            width = pointers.get_element_ty().primitive_bitwidth // 8
+            traffic.bytes_moved += int(args[mask_position].data.sum()) * width
+            return access(self, pointers, *args)
+
+        return run
+
+    with ExitStack() as stack:
+        for owner, name, replacement in [
+            (builder, "create_masked_load", counted(builder.create_masked_load, 0)),
+            (builder, "create_masked_store", counted(builder.create_masked_store, 1)),
+            (interpreter.InterpretedFunction, "run", _interpret_launch),
+            (JITFunction, "run", _interpret_launch),
+            (JITFunction, "__call__", _interpret_call),
+        ]:
+            stack.enter_context(patch.object(owner, name, replacement))
+        stack.enter_context(_CountOps(traffic))
+        yield traffic
+
+
+def _interpret_launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+    interpreted = interpreter.InterpretedFunction(kernel.fn)
+    with _disable_current_modes():  # The interpreter's own copies are not the kernel's traffic.
+        interpreter.GridExecutor(interpreted.rewrite(), interpreted.arg_names, grid)(
+            *args, **kwargs
+        )
+
+
+def _interpret_call(function: Any, *args: Any, **kwargs: Any) -> Any:
+    # The interpreter's own version never undoes its patches, which breaks later compilation.
+    patches = interpreter._patch_lang(function.fn)
+    try:
+        return interpreter.InterpretedFunction(function.fn).rewrite()(*args, **kwargs)
+    finally:
+        patches.restore()
+
+
+class _CountOps(TorchDispatchMode):
+    def __init__(self, traffic: Traffic) -> None:
+        super().__init__()
+        self.traffic = traffic
+        self.sizes: dict[StorageWeakRef, int] = {}
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace == "badgrad":
+            with self:  # Count what the custom op does inside, not its signature.
+                backend = (
+                    torch._C.DispatchKey.CUDA if args[0].is_cuda else torch._C.DispatchKey.CPU
+                )
+                return op.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+        result = op(*args, **kwargs)
+        self.traffic.host_syncs += bool(SYNCING & set(op.tags))
+        self._note_storages(tree_leaves([args, result]))
+        name = op.overloadpacket.__name__
+        if not op.is_view and "empty" not in name:
+            only_shape = name.startswith("new_") or name.endswith("_like")
+            unread = only_shape or name in ("copy_", "fill_", "zero_")
+            touched = tree_leaves([args[unread:], result])
+            self.traffic.bytes_moved += sum(t.nbytes for t in touched if torch.is_tensor(t))
+        return result
+
+    def _note_storages(self, values: list[Any]) -> None:
+        for storage in (value.untyped_storage() for value in values if torch.is_tensor(value)):
+            self.sizes[StorageWeakRef(storage)] = storage.nbytes()
+        self.sizes = {ref: size for ref, size in self.sizes.items() if not ref.expired()}
+        self.traffic.peak_bytes = max(self.traffic.peak_bytes, sum(self.sizes.values()))
