@@ -1,0 +1,21 @@
+title: Bad Gradients
+author: the Bad Gradients contributors
+copyright: "2026"
+only_build_toc_files: true
+
+execute:
+  execute_notebooks: "off" # badgrad has already run them, with papermill
+
+parse:
+  myst_enable_extensions: [attrs_block, colon_fence]
+
+sphinx:
+  config:
+    html_title: Bad Gradients
+    html_static_path: [book/static]
+    html_css_files: [book.css]
+    myst_heading_anchors: 3
+    nb_merge_streams: true
+    nb_render_markdown_format: myst # tables from cells
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code

@@ -1,0 +1,14 @@
+format: jb-book
+root: book/intro
+parts:
+  - caption: Cases
+    chapters:
+      - file: book/cases/inplace-cross-entropy
+  - caption: Manual
+    chapters:
+      - file: book/manual/running
+      - file: book/manual/api
+        sections:
+          - file: book/manual/api/cross-entropy
+      - file: book/manual/records
+      - file: book/manual/adding-a-chapter
