@@ -14,6 +14,10 @@ sphinx:
     html_title: Bad Gradients
     html_static_path: [book/static]
     html_css_files: [book.css]
+    html_theme_options:
+      navbar_persistent: [] # the sidebar already has a search box
+      use_download_button: true
+      search_bar_text: Paste an error message
     myst_heading_anchors: 3
     nb_merge_streams: true
     nb_render_markdown_format: myst # tables from cells

@@ -67,7 +67,9 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     # Unwind as for Ctrl-C, so that the kernel is stopped and partial files are removed.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(stop) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(stop, signal.default_int_handler)
     needs = [*args.needs, "uv"] if getattr(args, "pinned", False) else args.needs
     try:
         if missing := [module for module in needs if find_spec(module) is None]:

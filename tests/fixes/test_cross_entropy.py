@@ -178,6 +178,29 @@ def test_rows_beyond_two_to_the_31():
         assert_matches_float64(memory.as_strided((rows, 37), (stride, 1)).copy_(logits), target)
 
 
+@pytest.mark.skipif(DEVICE == "cuda", reason="a GPU runs every row, in the next test")
+def test_the_last_row_of_more_than_two_to_the_31_elements(monkeypatch):
+    from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
+
+    # Launch only the last block: the interpreter would take an hour over all of them.
+    rows, classes, launch = 16400, 131073, InterpretedFunction.run
+    monkeypatch.setattr(
+        InterpretedFunction, "run", lambda *args, grid, **kw: launch(*args, grid=(1,), **kw)
+    )
+    monkeypatch.setattr(
+        interpreter_builder,
+        "set_grid_idx",
+        lambda *_: setattr(interpreter_builder, "grid_idx", (rows - 1, 0, 0)),
+    )
+    logits = torch.empty(rows, classes, dtype=torch.float16)
+    target = torch.randint(classes, (rows,))
+    logits[-1].normal_()
+    loss, grad = loss_and_grad(badgrad.cross_entropy, logits, target, reduction="none")
+    exact = loss_and_grad(F.cross_entropy, logits[-1:].double(), target[-1:], reduction="none")
+    ours = loss[-1:].double(), grad[-1:].double()
+    torch.testing.assert_close(ours, exact, rtol=1e-3, atol=1e-7)
+
+
 @pytest.mark.gpu
 def test_more_than_two_to_the_31_elements():
     rows, classes = 16400, 131073

@@ -107,7 +107,7 @@ def forward_kernel(
     row_stride: tl.tensor, n_classes: tl.tensor, ignore_index: tl.tensor, smoothing: tl.tensor,
     SMOOTH: tl.constexpr, LANES: tl.constexpr, VECTOR: tl.constexpr,
 ) -> None:  # fmt: skip
-    """One program a row. It writes the row's loss and four statistics, and never the logits."""
+    """One block a row. It writes the row's loss and four statistics, and never the logits."""
     row = tl.program_id(0).to(tl.int64)
     target = tl.load(target_ptr + row)
     if target == ignore_index:
@@ -136,7 +136,7 @@ def forward_kernel(
         target_grad += soft * target_exp / total - share * target_weight
 
     tl.store(loss_ptr + row, loss)
-    tl.store(stats_ptr + row * 4, target_weight)
+    tl.store(stats_ptr + row * 4, target_weight)  # For the mean; the rest are for backward.
     tl.store(stats_ptr + row * 4 + 1, row_max)
     tl.store(stats_ptr + row * 4 + 2, exp_scale)
     tl.store(stats_ptr + row * 4 + 3, target_grad)
@@ -237,7 +237,7 @@ def launch_backward(
 
 
 class RowLosses(torch.autograd.Function):
-    """Each row's loss and weight, in float32. Saves its inputs and four numbers a row."""
+    """Each row's loss and four statistics, in float32. Saves those and its inputs."""
 
     @staticmethod
     def forward(

@@ -13,7 +13,7 @@ from torch import Tensor
 def launch_device(kernel: object, tensor: Tensor) -> AbstractContextManager[object]:
     """A context in which `kernel` runs on the device of `tensor`, or an error that says how."""
     if not isinstance(kernel, triton.JITFunction):
-        return _interpreted_launch()
+        return interpreted_launch()
     if not tensor.is_cuda:
         raise RuntimeError(
             f"This Triton kernel needs CUDA tensors, got tensors on {tensor.device}. To run it "
@@ -24,7 +24,7 @@ def launch_device(kernel: object, tensor: Tensor) -> AbstractContextManager[obje
 
 
 @contextmanager
-def _interpreted_launch() -> Iterator[None]:
+def interpreted_launch() -> Iterator[None]:
     """Make the interpreter behave as a GPU does: silent on infinities, and holding no memory.
 
     It leaves its arguments' storages in a reference cycle. Pausing the collector keeps that

@@ -1,6 +1,7 @@
 """Where the book is, which chapters it has, and what their headers say."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +20,6 @@ REPRODUCTIONS = {
 }
 FIELDS: dict[str, type] = {
     "title": str,
-    "packages": list,
     "symptoms": list,
     "errors": list,
     "quick_fix": str,
@@ -47,7 +47,6 @@ class Chapter:
     path: Path
     kind: str
     title: str
-    packages: Sequence[str] = ()
     symptoms: Sequence[str] = ()
     errors: Sequence[str] = ()
     quick_fix: str = ""
@@ -119,10 +118,10 @@ def read_text(path: Path) -> str:
 
 def split_source(path: Path) -> tuple[str, str]:
     """A chapter's YAML header, and the MyST text after it."""
-    header, closed, body = read_text(path).lstrip().partition("\n---\n")
-    if not (header.startswith("---\n") and closed):
+    parts = re.split(r"^--- *\n", read_text(path), maxsplit=2, flags=re.MULTILINE)
+    if len(parts) != 3 or parts[0].strip():
         raise BookError(f"{path.name} must begin with a header between two lines of ---.")
-    return header, body
+    return parts[1], parts[2]
 
 
 def read_chapter(path: Path) -> Chapter:

@@ -1,5 +1,6 @@
 """A chapter's page: today's prose and code, with this build's outputs or a record's."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,6 @@ from nbformat import NotebookNode
 from badgrad.press.book import Chapter
 from badgrad.press.evidence import Record, machine_of, state
 from badgrad.press.notebooks import code_cells, generate, tags
-
-FOLDED_ANSWER = {"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
 
 
 def compose(
@@ -42,8 +41,21 @@ def compose(
         cell.outputs = [nbformat.from_dict(output) for output in shown]
         if "answer" in tags(cell):
             cell.metadata["tags"] = [*tags(cell), "hide-cell"]
-            cell.metadata["mystnb"] = cell.metadata.get("mystnb", {}) | FOLDED_ANSWER
+        if subject := _subject(cell):
+            prompts = {"code_prompt_show": f"Show {subject}", "code_prompt_hide": "Hide"}
+            cell.metadata["mystnb"] = prompts | cell.metadata.get("mystnb", {})
     return page
+
+
+def _subject(cell: NotebookNode) -> str:
+    """What a folded cell holds, for the label that unfolds it."""
+    if "answer" in tags(cell):
+        return "the answer"
+    if "parameters" in tags(cell):
+        return "the parameters"
+    if "set_up(" in cell.source:
+        return "the set-up"
+    return ", ".join(re.findall(r"^(?:def|class) (\w+)", cell.source, re.MULTILINE))
 
 
 def _occasion(record: Record) -> str:

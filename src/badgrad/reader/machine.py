@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+import warnings
 from dataclasses import dataclass
 from importlib import metadata
 from typing import TypeVar
@@ -38,6 +39,8 @@ def set_up(device: str, *packages: str) -> Machine:
         raise RuntimeError(f"device is 'cuda', but torch {torch.__version__} finds no GPU")
     _choose_triton_mode(interpret=device == "cpu")
     torch.manual_seed(0)
+    # Libraries that merely import tqdm would otherwise ask for Jupyter's widgets.
+    warnings.filterwarnings("ignore", "IProgress not found")
 
     hardware = torch.cuda.get_device_name() if device == "cuda" else "CPU, Triton's interpreter"
     versions = {"Python": platform.python_version(), "torch": str(torch.__version__)}

@@ -18,6 +18,8 @@ from torch.utils._pytree import tree_leaves
 from triton import JITFunction
 from triton.runtime import interpreter
 
+from badgrad.fixes.launch import interpreted_launch
+
 SYNCING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -55,7 +57,8 @@ def count_traffic() -> Iterator[Traffic]:
 
 def _interpret_launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
     interpreted = interpreter.InterpretedFunction(kernel.fn)
-    with _disable_current_modes():  # The interpreter's own copies are not the kernel's traffic.
+    # The interpreter's own copies are not the kernel's traffic.
+    with _disable_current_modes(), interpreted_launch():
         interpreter.GridExecutor(interpreted.rewrite(), interpreted.arg_names, grid)(
             *args, **kwargs
         )

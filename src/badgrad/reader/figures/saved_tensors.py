@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from matplotlib.axes import Axes
+from matplotlib.text import Text
 
 from badgrad.reader.figures.style import INK, MUTED, PALE, WRONG, WRONG_PALE, figure
 from badgrad.reader.graph import GraphTrace
@@ -19,14 +20,14 @@ def draw_saved_tensors(traces: Mapping[str, GraphTrace]) -> None:
 
 
 def _draw_trace(axes: Axes, trace: GraphTrace) -> None:
-    def box(x: float, y: float, text: str, face: str, edge: str, shape: str) -> object:
+    def box(x: float, y: float, text: str, face: str, edge: str, shape: str) -> Text:
         outline = {"boxstyle": f"{shape},pad=0.55", "facecolor": face, "edgecolor": edge}
         return axes.text(x, y, text, ha="center", va="center", bbox=outline, linespacing=1.35)
 
-    def arrow(start: object, end: object, tail: tuple[float, float], colour: str) -> None:
-        look = {"arrowstyle": "-|>", "color": colour, "lw": 1.5, "shrinkA": 7, "shrinkB": 7}
-        head = (1 - tail[0], 1 - tail[1])
-        axes.annotate("", head, tail, xycoords=end, textcoords=start, arrowprops=look)  # type: ignore[arg-type]
+    def arrow(start: Text, end: Text, colour: str) -> None:
+        look = {"arrowstyle": "-|>", "color": colour, "lw": 1.5}
+        ends = {"patchA": start.get_bbox_patch(), "patchB": end.get_bbox_patch()}
+        axes.annotate("", end.get_position(), start.get_position(), arrowprops=look | ends)
 
     blocks = {}
     for index, block in enumerate(trace.memory):
@@ -44,9 +45,9 @@ def _draw_trace(axes: Axes, trace: GraphTrace) -> None:
         label = name.replace("FunctionBackward", "\nFunctionBackward")
         node = box((index + 0.5) / len(trace.nodes), 0.84, label, "white", INK, "round")
         if earlier is not None:
-            arrow(node, earlier, (0, 0.5), INK)
+            arrow(node, earlier, INK)
             axes.text(index / len(trace.nodes), 0.88, "gradient", ha="center", color=MUTED)
         for address in blocks.keys() & set(saved):
-            arrow(node, blocks[address][0], (0.5, 0), blocks[address][1])
+            arrow(node, blocks[address][0], blocks[address][1])
         earlier = node
     axes.text(0.02, 0.55, "saved for\nbackward", va="center", color=MUTED)

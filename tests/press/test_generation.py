@@ -1,0 +1,165 @@
+"""From a chapter's source to its notebook."""
+
+import codecs
+
+import pytest
+from toybook import cell
+
+from badgrad.press import sources
+from badgrad.press.book import Book
+from badgrad.press.errors import BookError
+from badgrad.press.fingerprint import fingerprint
+from badgrad.press.hashing import code_digest
+from badgrad.press.notebooks import code_cells, generate, notebook_text
+from support import ROOT
+
+FIX = '''"""A module."""
+import math
+import os
+
+from badgrad.fixes.other import far
+
+# Why two.
+SCALE = 2
+
+
+@staticmethod
+def area(radius):  # fmt: skip
+    return far(SCALE * math.pi * radius)
+
+
+def unused():
+    return os.sep
+'''
+
+
+@pytest.fixture
+def toy(toy, monkeypatch):
+    monkeypatch.setattr(sources, "PACKAGE", toy.root / "src" / "badgrad")
+    toy.write("src/badgrad/fixes/toy.py", FIX)
+    toy.write("src/badgrad/fixes/other.py", "def far(x):\n    return x\n")
+    return toy
+
+
+def test_the_committed_notebooks_are_up_to_date():
+    committed = {path.stem: path.read_text() for path in (ROOT / "notebooks").glob("*.ipynb")}
+    generated = {chapter.slug: notebook_text(chapter) for chapter in Book(ROOT).chapters()}
+    differ = [s for s in committed | generated if committed.get(s) != generated.get(s)]
+    assert not differ, "run scripts/notebooks"
+
+
+def test_an_inline_cell_becomes_the_definitions(toy):
+    toy.add("one", cell("from badgrad.fixes.toy import SCALE, area", "inline"))
+    assert code_cells(generate(toy.chapter("one")))[1].source == (
+        "import math\nfrom badgrad.fixes.other import far\n\n\n# Why two.\nSCALE = 2\n\n\n"
+        "@staticmethod\ndef area(radius):\n    return far(SCALE * math.pi * radius)"
+    )
+
+
+def test_an_inlined_name_is_not_imported_over_the_readers_copy(toy):
+    toy.add(
+        "one",
+        cell("from badgrad.fixes.other import far", "inline"),
+        cell("from badgrad.fixes.toy import SCALE, area", "inline"),
+    )
+    assert "badgrad" not in code_cells(generate(toy.chapter("one")))[2].source
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([cell("from badgrad.fixes.toy import area", "inline")], "inline SCALE before or with"),
+        ([cell("from badgrad.fixes.toy import nothing", "inline")], "does not define nothing"),
+        ([cell("from badgrad.nowhere import x", "inline")], "not a module of badgrad"),
+        ([cell("x = 1", "inline")], "holds only"),
+        (
+            [cell("from badgrad.fixes.toy import SCALE", "inline"), cell("SCALE = 3")],
+            "redefines",
+        ),
+        ([cell("def broken(")], r"one\.md, code cell 2"),
+        ([cell("x = 1", "parameters")], "exactly one cell tagged parameters"),
+    ],
+)
+def test_mistakes_in_cells_are_named(toy, cells, message):
+    toy.add("one", *cells)
+    with pytest.raises(BookError, match=message):
+        generate(toy.chapter("one"))
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ("titel: x", "unknown header key 'titel'"),
+        ("fixed: 1.4", "fixed must be a string"),
+        ("errors: [KeyError: x]", "errors must be a list of strings"),
+        ("reproduction: [real]", "takes live, pinned, reconstruction"),
+        ("errors: [", "invalid YAML"),
+    ],
+)
+def test_mistakes_in_headers_are_named(toy, header, message):
+    toy.add("one", header=header)
+    with pytest.raises(BookError, match=message):
+        toy.book.chapters()
+
+
+def test_a_chapter_left_out_of_the_contents_is_named(toy):
+    toy.add("one")
+    toy.write("book/cases/forgotten.md", "")
+    with pytest.raises(BookError, match="Add book/cases/forgotten"):
+        toy.book.chapters()
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda data: codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n"),
+        lambda data: b"\n" + data.replace(b"---\n", b"--- \n"),
+    ],
+)
+def test_a_source_as_editors_save_it_gives_the_same_notebook(toy, save):
+    path = toy.add("one", "Caf\u00e9.", cell("x = 1\ny = 2"))
+    clean = notebook_text(toy.chapter("one"))
+    path.write_bytes(save(path.read_bytes()))
+    assert notebook_text(toy.chapter("one")) == clean
+
+
+def test_a_gpu_cell_guards_itself(toy):
+    toy.add("one", cell("x = 1\ny = 2", "gpu"))
+    source = code_cells(generate(toy.chapter("one")))[1].source
+    assert source == "if machine.gpu_or_skip():\n    x = 1\n    y = 2"
+
+
+@pytest.mark.parametrize(
+    ("path", "addition", "changes"),
+    [
+        ("fixes/cross_entropy.py", "LIMIT = 1", True),
+        ("fixes/ownership.py", "LIMIT = 1", True),
+        ("fixes/ownership.py", "# A comment.\n'''A docstring.'''", False),
+        ("fixes/toy.py", "LIMIT = 1", False),
+        ("reader/figures/curves.py", "COLOUR = 1", False),
+        ("__init__.py", "ANOTHER_EXPORT = 1", False),
+    ],
+)
+def test_what_the_fingerprint_covers(toy, path, addition, changes):
+    toy.add(
+        "one",
+        cell("import badgrad\nbadgrad.cross_entropy"),
+        cell("from badgrad.reader.figures.curves import draw_curves"),
+    )
+    notebook = generate(toy.chapter("one"))
+    before = fingerprint(notebook)
+    with (toy.root / "src/badgrad" / path).open("a") as module:
+        module.write(f"\n{addition}\n")
+    assert (fingerprint(notebook) != before) == changes
+
+
+def test_the_hash_is_the_same_on_every_python():
+    code = """
+class Shape(Base, flag=None):
+    def area(self, /, scale: float = 1e-3, *rest, **more) -> "Shape":
+        return f"{scale!r:>{self.width}} and {rest[0]:.2f}" " \u00e9 " f"{more=}", b"x", ...
+"""
+    assert (
+        code_digest([code])
+        == "bc9f828a11710b1c62d1a4438797eb79bb125fa696bf6e93c8877373d278e306"
+    )

@@ -1,0 +1,65 @@
+"""The wheel, unpacked away from the checkout."""
+
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from badgrad.press.book import Book
+from badgrad.press.notebooks import notebook_text
+from support import ROOT, environment
+
+
+@pytest.fixture(scope="module")
+def site_packages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        wheel.extractall(folder / "site-packages")
+    return folder / "site-packages"
+
+
+@pytest.fixture
+def badgrad(site_packages, tmp_path):
+    def run(*args, flags=()):
+        return subprocess.run(
+            [sys.executable, *flags, "-m", "badgrad", *args],
+            cwd=tmp_path,
+            env=environment(PYTHONPATH=str(site_packages)),
+            capture_output=True,
+            text=True,
+        )
+
+    return run
+
+
+def test_the_wheel_has_the_whole_book(badgrad, site_packages):
+    def files(root):
+        return {p.relative_to(root) for p in (root / "book").rglob("*") if p.is_file()}
+
+    assert files(site_packages / "badgrad/_book") == files(ROOT)
+    rows = json.loads(badgrad("list", "--json").stdout)
+    assert [row["slug"] for row in rows] == [chapter.slug for chapter in Book(ROOT).chapters()]
+    assert list(rows[0]) == ["slug", "title", "kind", "gpu"]
+
+
+@pytest.mark.parametrize("command", ["list", "run", "build", "lab", "record"])
+def test_without_the_extra_it_says_what_to_install(badgrad, command):
+    done = badgrad(command, flags=["-S"])  # -S hides every installed package.
+    assert done.returncode == 1
+    assert "badgrad[book]" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_lab_opens_a_writable_copy_and_keeps_edits(badgrad, tmp_path):
+    (tmp_path / "jupyterlab.py").write_text("import sys; print(sys.argv[1:])")
+    chapter = Book(ROOT).chapters()[0]
+    copy = tmp_path / f"badgrad-book/notebooks/{chapter.slug}.ipynb"
+    assert f"/lab/tree/notebooks/{copy.name}" in badgrad("lab", chapter.slug).stdout
+    assert copy.read_text() == notebook_text(chapter)
+    copy.write_text("edited")
+    assert "Keeping your copy" in badgrad("lab").stdout
+    assert copy.read_text() == "edited"

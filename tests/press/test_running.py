@@ -1,0 +1,121 @@
+"""`badgrad run` and `build`, above all when something goes wrong."""
+
+import json
+import signal
+
+import pytest
+from toybook import cell, is_gone, wait_until
+
+START_A_CHILD = """
+import os, pathlib, subprocess, time
+child = subprocess.Popen(["sleep", "600"])
+pathlib.Path("pids.partial").write_text(f"{os.getpid()} {child.pid}")
+os.rename("pids.partial", "pids")
+"""
+COUNT_RUNS = "open('runs', 'a', buffering=1).write('run\\n');"
+
+
+def assert_nothing_left_running(toy):
+    for pid in (toy.root / "pids").read_text().split():
+        wait_until(lambda pid=pid: is_gone(pid), seconds=10)
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("raise ValueError('no such luck')", "ValueError: no such luck"),
+        ("time.sleep(600)", "Timed out after 8 s"),
+        ("os._exit(1)", "The kernel died"),
+        ("raise SystemExit(0)", "exited before the notebook's end"),
+    ],
+)
+def test_a_failure_is_located_and_the_rest_still_runs(toy, code, reason):
+    toy.add("bad", cell(START_A_CHILD + "print(6 * 7)"), cell(code), cell("print('after')"))
+    toy.add("good", cell("print(device, 7 * 8)"))
+    printed = toy.badgrad("run", "--device", "cpu", "--timeout", "8", status=1)
+    assert f"FAILED bad: code cell 3 of 4\n    {code}\n" in printed
+    assert reason in printed
+    assert "Traceback" not in printed
+    assert '"42\\n"' in (toy.root / "_build/executed/bad.ipynb").read_text()
+    assert '"cpu 56\\n"' in (toy.root / "_build/executed/good.ipynb").read_text()
+    assert_nothing_left_running(toy)
+
+
+def test_build_executes_only_what_changed(toy):
+    def runs_after(*args, **variables):
+        toy.badgrad(*args, "--device", "cpu", **variables)
+        return len((toy.root / "runs").read_text().split())
+
+    helper = toy.write("src/badgrad/reader/answer.py", "ANSWER = 41 * 41\n")
+    code = cell(f"from badgrad.reader.answer import ANSWER\nprint(ANSWER)\n{COUNT_RUNS}")
+    toy.add("one", "Old prose.", code)
+    assert runs_after("build") == 1
+    toy.add("one", "New prose.", code)
+    assert runs_after("build") == 1
+    assert "New prose." in toy.page("one")
+    assert "1681" in toy.page("one")
+    helper.write_text("ANSWER = 43 * 43 + 0\n")
+    assert runs_after("build") == 2
+    assert "1849" in toy.page("one")
+    assert runs_after("run") == 3
+    assert runs_after("build", TRITON_DEBUG="1") == 4
+
+
+def test_building_one_chapter_keeps_links_to_the_others(toy):
+    toy.add("one", "See [two](two.md).", cell("print(1)"))
+    toy.add("two", cell("raise ValueError"))
+    toy.badgrad("build", "one", "--device", "cpu")
+    assert 'href="two.html"' in toy.page("one")
+    assert "did not execute this chapter" in toy.page("two")
+
+
+def test_a_failed_or_interrupted_build_leaves_the_site(toy):
+    toy.add("one", "The first edition.")
+    toy.badgrad("build", "--device", "cpu")
+    before = toy.page("one")
+
+    toy.add("one", "A [broken link](nowhere.md).")
+    assert "nowhere.md" in toy.badgrad("build", "--device", "cpu", status=1)
+    toy.add("one", cell("1 / 0"))
+    for _ in range(2):  # A failed run is never reused.
+        assert "ZeroDivisionError" in toy.badgrad("build", "--device", "cpu", status=1)
+
+    toy.add("one", "The second edition.")
+    process = toy.start("build", "--device", "cpu")
+    wait_until(lambda: list(toy.root.glob("_build/.site-*/_build")))
+    process.terminate()
+    assert process.wait(60) == 130
+    assert toy.page("one") == before
+    assert sorted(path.name for path in (toy.root / "_build").iterdir()) == ["executed", "html"]
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_an_interrupt_stops_the_kernel_and_its_children(toy, sent):
+    toy.add("slow", cell(START_A_CHILD + "time.sleep(600)"))
+    process = toy.start("run", "--device", "cpu")
+    wait_until((toy.root / "pids").exists)
+    process.send_signal(sent)
+    assert process.wait(60) == 130
+    assert_nothing_left_running(toy)
+
+
+def test_a_users_own_python3_kernel_is_not_used(toy):
+    spec = {"argv": ["false"], "display_name": "Another Python", "language": "python"}
+    toy.write("jupyter/kernels/python3/kernel.json", json.dumps(spec))
+    toy.add("one", cell("print(1)"))
+    toy.badgrad("run", "--device", "cpu", JUPYTER_PATH=str(toy.root / "jupyter"))
+
+
+def test_refusals_come_before_any_execution(toy):
+    toy.add("stale-cache", cell(COUNT_RUNS))
+    toy.add("other", cell(COUNT_RUNS))
+    assert "Did you mean: stale-cache\n" in toy.badgrad("run", "other", "stael-cache", status=1)
+    assert "are: stale-cache, other" in toy.badgrad("lab", "zzz", status=1)
+    assert "no CUDA" in toy.badgrad(
+        "run", "--device", "cuda", status=1, CUDA_VISIBLE_DEVICES=""
+    )
+    assert "--timeout" in toy.badgrad("run", "--timeout", "0", status=2)
+    mine = toy.write("mine/html/index.html", "my own site")
+    assert "not a built site" in toy.badgrad("build", "--device=cpu", "--out=mine", status=1)
+    assert mine.read_text() == "my own site"
+    assert not (toy.root / "runs").exists()

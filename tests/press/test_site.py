@@ -1,0 +1,67 @@
+"""The real book, built into _build, and opened in a real browser."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import nbformat
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from badgrad.press.book import Book
+from badgrad.press.notebooks import code_cells
+from support import ROOT, environment
+
+CHAPTERS = Book(ROOT).chapters()
+
+
+@pytest.fixture(scope="module")
+def built():
+    """Executes nothing after `scripts/test` or `scripts/book` has run the chapters."""
+    build = [sys.executable, "-m", "badgrad", "build"]
+    subprocess.run(build, cwd=ROOT, env=environment(), check=True)
+    return ROOT / "_build"
+
+
+@pytest.fixture(scope="module")
+def page(built):
+    browser_path = shutil.which("chromium") or shutil.which("google-chrome")
+    if browser_path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on the PATH")
+    handler = partial(SimpleHTTPRequestHandler, directory=built / "html")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, sync_playwright() as tool:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        browser = tool.chromium.launch(executable_path=browser_path)
+        yield browser.new_page(base_url=f"http://127.0.0.1:{server.server_port}")
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("chapter", "error"),
+    [pytest.param(c, error, id=c.slug) for c in CHAPTERS for error in c.errors],
+)
+def test_search_finds_a_chapter_by_its_error(page, chapter, error):
+    page.goto("/book/intro.html")
+    page.locator("button.search-button__button:visible").first.click()
+    page.locator("input[type=search]:visible").fill(error)
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/search.html?*")
+    page.locator(f"#search-results a[href*='{chapter.slug}.html']").first.click()
+    expect(page.locator("article h1").first).to_contain_text(
+        chapter.title.replace("`", "")[:20]
+    )
+
+
+@pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda chapter: chapter.slug)
+def test_outputs_are_fit_to_publish(built, chapter):
+    for cell in code_cells(nbformat.read(built / f"executed/{chapter.slug}.ipynb", 4)):
+        for output in cell.outputs:
+            assert output.get("name") != "stderr", output.text
+            assert str(ROOT) not in str(output)
+            assert sys.prefix not in str(output)
+            if "image/png" in output.get("data", {}):
+                assert cell.metadata.mystnb.image.alt

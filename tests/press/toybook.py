@@ -1,0 +1,98 @@
+"""A checkout in a temporary folder, with the real package and chapters that need no torch."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from badgrad.press.book import Book
+from support import ROOT, environment
+
+# Stands in for torch on a GPU machine, as far as the command line looks.
+TORCH_WITH_A_GPU = """
+from types import SimpleNamespace
+__version__ = "0"
+cuda = SimpleNamespace(is_available=lambda: True, get_device_name=lambda: "Mock GPU")
+"""
+REPORT_MACHINE = """
+from IPython.display import display
+found = {"device": device, "hardware": f"Mock {device}", "versions": {"torch": "0"}}
+display({"text/plain": "machine"}, raw=True, metadata={"badgrad_machine": found})
+"""
+
+
+def cell(code, *tags):
+    return f"```{{code-cell}} ipython3\n:tags: {json.dumps(tags)}\n\n{code.strip()}\n```\n"
+
+
+class ToyBook:
+    def __init__(self, root):
+        self.root, self.slugs = root, []
+        self.book = Book(root)
+        self.variables = {
+            "PYTHONPATH": str(root / "src"),
+            "XDG_CACHE_HOME": str(root / "cache"),
+        }
+        shutil.copytree(ROOT / "src", root / "src")
+        shutil.copytree(ROOT / "book" / "static", root / "book" / "static")
+        shutil.copy(ROOT / "_config.yml", root)
+        self.write("book/intro.md", "# Introduction\n")
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def add(self, slug, *parts, header=""):
+        self.slugs = list(dict.fromkeys([*self.slugs, slug]))
+        files = [{"file": f"book/mechanisms/{name}"} for name in self.slugs]
+        toc = {"format": "jb-book", "root": "book/intro", "chapters": files}
+        self.write("_toc.yml", json.dumps(toc))
+        body = "\n".join([cell('device = "auto"', "parameters"), *parts])
+        text = f"---\ntitle: About {slug}\n{header}\n---\n\n{body}"
+        return self.write(f"book/mechanisms/{slug}.md", text)
+
+    def chapter(self, slug):
+        return self.book.select([slug])[0]
+
+    def mock_gpu(self):
+        self.write("src/torch.py", TORCH_WITH_A_GPU)
+
+    def start(self, *args, **variables):
+        return subprocess.Popen(
+            [sys.executable, "-m", "badgrad", *args],
+            cwd=self.root,
+            env=environment(**self.variables | variables),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def badgrad(self, *args, status=0, **variables):
+        process = self.start(*args, **variables)
+        printed = process.communicate(timeout=300)[0]
+        assert process.returncode == status, printed
+        return printed
+
+    def gpu_states(self):
+        return {row["slug"]: row["gpu"] for row in json.loads(self.badgrad("list", "--json"))}
+
+    def page(self, slug):
+        return (self.root / f"_build/html/book/mechanisms/{slug}.html").read_text()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+
+
+def is_gone(pid):
+    try:
+        return "zombie" in Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return True

@@ -1,0 +1,73 @@
+"""The counter behind the book's passes, peak memory and host syncs."""
+
+from functools import partial
+
+import pytest
+import torch
+
+import badgrad
+from badgrad.reader.loss_costs import count_costs, time_costs
+from badgrad.reader.traffic import Traffic, count_traffic
+from support import DEVICE, run_python
+
+THREE_PASSES = {"passes": 3, "passes, scaled loss": 3, "peak memory": 1, "host syncs": 0}
+
+
+def batch(classes=4099):
+    return torch.randn(2, classes, device=DEVICE), torch.tensor([1, 2], device=DEVICE)
+
+
+def test_pytorch_ops():
+    x = torch.ones(1000, device=DEVICE)
+    with count_traffic() as traffic:
+        torch.zeros_like(x)  # One write, and freed at once.
+        x.view(10, 100).neg().mul_(2)  # Two reads and two writes.
+        x[0].item()
+    assert traffic == Traffic(bytes_moved=5 * 4000 + 4, peak_bytes=2 * 4000, host_syncs=1)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_cross_entropy_takes_three_passes_one_buffer_and_no_sync(reduction):
+    loss_fn = partial(badgrad.cross_entropy, reduction=reduction, label_smoothing=0.1)
+    assert count_costs(loss_fn, *batch()) == THREE_PASSES
+
+
+def test_a_kept_reference_shows_as_a_second_buffer():
+    kept = []
+    costs = count_costs(lambda x, y: kept.append(x) or badgrad.cross_entropy(x, y), *batch())
+    assert costs == THREE_PASSES | {"peak memory": 2}
+
+
+def test_counts_compiled_kernels_and_leaves_them_compilable(tmp_path):
+    """What happens on a GPU, where the interpreter is off."""
+    code = f"""
+import contextlib, torch, sm90
+from badgrad.fixes import cross_entropy as fix
+from badgrad.reader.loss_costs import count_costs
+
+logits, target = torch.randn(2, 4099), torch.tensor([1, 2])
+fix.launch_device = lambda *_: contextlib.nullcontext()
+costs = count_costs(fix.cross_entropy, logits, target)
+assert costs == {THREE_PASSES}, costs
+with sm90.compiled_launches(fix) as launches:
+    fix.cross_entropy(logits, target)
+assert "LDG.E.128" in launches[0]["instructions"]
+"""
+    run_python(code, TRITON_CACHE_DIR=str(tmp_path))
+
+
+@pytest.mark.gpu
+def test_cuda_itself_sees_no_sync():
+    logits, target = batch()
+    weight = torch.rand(4099, device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        badgrad.cross_entropy(logits.requires_grad_(), target, weight=weight).backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert logits.grad.isfinite().all()
+
+
+@pytest.mark.gpu
+def test_timing_runs():
+    assert list(time_costs(badgrad.cross_entropy, *batch())) == ["ms", "ms, scaled loss"]
