@@ -107,8 +107,8 @@ def test_a_pinned_run_reaches_the_page_only_while_fresh(pinned_toy):
         return (pinned_toy.root / "_build/executed/old.ipynb").read_text()
 
     script = (
-        "import importlib.util, json\nprint('noise')\n"
-        "print(json.dumps({'torch': bool(importlib.util.find_spec('torch')), 'at': __file__}))\n"
+        "from importlib.util import find_spec\nimport json\nprint('noise')\n"
+        "print(json.dumps({'torch': bool(find_spec('torch')), 'at': __file__}))\n"
     )
     pinned_toy.write("src/badgrad/repro/probe.py", script)
     assert "Not run" in executed()

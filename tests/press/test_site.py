@@ -1,6 +1,7 @@
 """The real book, built into _build, and opened in a real browser."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,11 @@ from badgrad.press.notebooks import code_cells
 from support import ROOT, environment
 
 CHAPTERS = Book(ROOT).chapters()
+PASTED = (
+    "[rank3]: RuntimeError: one of the variables needed for gradient computation has been "
+    "modified by an inplace operation: [torch.cuda.HalfTensor [4096, 32000]], which is output "
+    "0 of TanhBackward0, is at version 1; expected version 0 instead."
+)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +48,8 @@ def page(built):
 
 @pytest.mark.parametrize(
     ("chapter", "error"),
-    [pytest.param(c, error, id=c.slug) for c in CHAPTERS for error in c.errors],
+    [pytest.param(c, error, id=c.slug) for c in CHAPTERS for error in c.errors]
+    + [pytest.param(*Book(ROOT).select(["inplace-cross-entropy"]), PASTED, id="as pasted")],
 )
 def test_search_finds_a_chapter_by_its_error(page, chapter, error):
     page.goto("/book/intro.html")
@@ -50,10 +57,8 @@ def test_search_finds_a_chapter_by_its_error(page, chapter, error):
     page.locator("input[type=search]:visible").fill(error)
     page.keyboard.press("Enter")
     page.wait_for_url("**/search.html?*")
-    page.locator(f"#search-results a[href*='{chapter.slug}.html']").first.click()
-    expect(page.locator("article h1").first).to_contain_text(
-        chapter.title.replace("`", "")[:20]
-    )
+    best = page.locator("#search-results li a").first
+    expect(best).to_have_attribute("href", re.compile(f"/{chapter.slug}"), timeout=30_000)
 
 
 @pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda chapter: chapter.slug)

@@ -1,0 +1,23 @@
+// Sphinx finds only pages that hold every word of a query, but a pasted error has the reader's
+// own shapes and paths in it. For a long query, rank pages by how many of its words they hold.
+document.addEventListener("DOMContentLoaded", () => {
+  if (typeof Search === "undefined") return;
+  const matchAll = Search.performTermsSearch;
+  const SCORE = 4;
+  const FILE = 0;
+
+  Search.performTermsSearch = (terms, excluded) => {
+    if (terms.size < 4) return matchAll(terms, excluded);
+    const hits = [...terms]
+      .map((term) => matchAll(new Set([term]), new Set()))
+      .filter((pages) => pages.length > 0);
+    const pages = new Map();
+    for (const hit of hits.flat()) {
+      const page = pages.get(hit[FILE]) ?? Object.assign(hit, { [SCORE]: 0 });
+      page[SCORE] += 1;
+      pages.set(hit[FILE], page);
+    }
+    const enough = Math.max(0.7 * hits.length, 0.3 * terms.size);
+    return [...pages.values()].filter((page) => page[SCORE] >= enough);
+  };
+});
