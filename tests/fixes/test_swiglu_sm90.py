@@ -1,0 +1,53 @@
+"""What the SwiGLU kernels compile to for an H100."""
+
+import json
+
+import pytest
+
+from support import run_python
+
+# Llama 3 8B's width, then the narrowest alignment that still allows 16-byte vectors.
+ALIGNED = [
+    *((dtype, 14336) for dtype in ("bfloat16", "float16", "float32")),
+    ("bfloat16", 1368),
+    ("float32", 44),
+]
+CASES = [*ALIGNED, ("bfloat16", 2730), ("float16", 44), ("float16", 37), ("float32", 1)]
+
+COMPILE = f"""
+import json, torch, sm90
+from badgrad.fixes import swiglu as fix
+
+for dtype, width in {CASES}:
+    block = fix.SwiGLU(2, width).to(getattr(torch, dtype))
+    with sm90.compiled_launches(fix) as launches:
+        block(torch.zeros(3, 2, dtype=getattr(torch, dtype))).sum().backward()
+    print(json.dumps(launches))
+"""
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    return dict(zip(CASES, map(json.loads, run_python(COMPILE).splitlines()), strict=True))
+
+
+def named(kernel, *prefixes):
+    return {name for name in kernel["instructions"] if name.startswith(prefixes)}
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_no_spills_and_no_exchange_between_threads(compiled, case):
+    assert [kernel["name"] for kernel in compiled[case]] == [
+        "gate_kernel",
+        "gate_gradient_kernel",
+    ]
+    for kernel in compiled[case]:
+        assert kernel["spilled_bytes"] == 0
+        # Writing in place is safe because the thread that reads an element also writes it.
+        assert not named(kernel, "LDL", "STL", "BAR", "SHFL", "LDS", "STS")
+
+
+@pytest.mark.parametrize("case", ALIGNED, ids=str)
+def test_128_bit_accesses(compiled, case):
+    for kernel in compiled[case]:
+        assert named(kernel, "LDG", "STG") == {"LDG.E.128", "STG.E.128"}
