@@ -37,4 +37,4 @@ def test_the_first_unpack_starts_the_recomputation():
 
 def test_a_checkpoint_error_is_the_last_event():
     runs = iter([torch.sin, torch.neg])
-    assert trace_of(lambda x: next(runs)(x))[-1] == ("backward", "error", 1)
+    assert trace_of(lambda x: next(runs)(x))[-1] == ("caller", "error", 1)

@@ -64,6 +64,7 @@ class Trace:
             try:
                 y.sum().backward()
             except CheckpointError:
+                self._phase = "caller"
                 self._note("error")
         return self.events
 
