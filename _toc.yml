@@ -4,11 +4,13 @@ parts:
   - caption: Cases
     chapters:
       - file: book/cases/inplace-cross-entropy
+      - file: book/cases/swiglu-checkpoint-amp
   - caption: Manual
     chapters:
       - file: book/manual/running
       - file: book/manual/api
         sections:
           - file: book/manual/api/cross-entropy
+          - file: book/manual/api/swiglu
       - file: book/manual/records
       - file: book/manual/adding-a-chapter

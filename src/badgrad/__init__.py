@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from badgrad.fixes.cross_entropy import CrossEntropyLoss, cross_entropy
+    from badgrad.fixes.swiglu import SwiGLU
 
-__all__ = ["CrossEntropyLoss", "cross_entropy"]
+__all__ = ["CrossEntropyLoss", "SwiGLU", "cross_entropy"]
 
 # Loaded on first use: Triton reads TRITON_INTERPRET when it is imported, and the command line
 # should not wait for torch.
 _HOMES = {
     "CrossEntropyLoss": "badgrad.fixes.cross_entropy",
     "cross_entropy": "badgrad.fixes.cross_entropy",
+    "SwiGLU": "badgrad.fixes.swiglu",
 }
 
 
