@@ -1,0 +1,117 @@
+"""One rank: join the process group, call a worker, and hand over its result.
+
+torchrun --nproc-per-node 2 -m badgrad.reader.rank_main MODULE:FUNCTION [ARGUMENT...]
+"""
+
+import argparse
+import ast
+import faulthandler
+import os
+import pkgutil
+import signal
+import threading
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from pprint import pformat
+
+import torch
+import torch.distributed as dist
+
+SHOW_STACK = signal.SIGUSR1
+
+
+@dataclass(frozen=True)
+class Mailbox:
+    """The files through which `run_ranks` and its ranks talk."""
+
+    folder: Path
+
+    @property
+    def arguments(self) -> Path:
+        return self.folder / "arguments"
+
+    @property
+    def store(self) -> Path:
+        return self.folder / "store"
+
+    def result(self, rank: int) -> Path:
+        return self.folder / f"result{rank}"
+
+    def error(self, rank: int) -> Path:
+        return self.folder / f"error{rank}"
+
+    def log(self, rank: int) -> Path:
+        return self.folder / f"log{rank}"
+
+
+def call(worker: str, args: Sequence[object], kind: str, store: Path | None = None) -> object:
+    """Call the worker in a process group that meets at `store`, or where torchrun says."""
+    function = pkgutil.resolve_name(worker)
+    rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    on_gpu = kind == "cuda"
+    device = torch.device(kind, int(os.environ["LOCAL_RANK"])) if on_gpu else torch.device(kind)
+    if on_gpu:
+        torch.cuda.set_device(device)
+    dist.init_process_group(
+        "nccl" if on_gpu else "gloo",
+        store=dist.FileStore(str(store), world_size) if store else None,
+        rank=rank,
+        world_size=world_size,
+        device_id=device if on_gpu else None,
+    )
+    result = function(device, *args)
+    dist.barrier()  # A rank that left early would cut off the others' last messages.
+    dist.destroy_process_group()
+    return result
+
+
+def serve(worker: str, kind: str, mailbox: Mailbox) -> None:
+    """Be a rank of `run_ranks`."""
+    threading.Thread(target=_end_with_the_launcher, daemon=True).start()
+    faulthandler.enable()
+    faulthandler.register(SHOW_STACK, chain=True)  # Prints where it is stuck, then ends it.
+    rank = int(os.environ["RANK"])
+    try:
+        args = torch.load(mailbox.arguments, weights_only=False)
+        torch.save(call(worker, args, kind, mailbox.store), mailbox.result(rank))
+    except Exception as error:
+        summary = f"{type(error).__name__}: {error}".splitlines()[0]
+        mailbox.error(rank).write_text(f"{summary}\n{traceback.format_exc()}", "utf-8")
+        os._exit(1)  # An orderly exit could wait for ever on an unfinished collective.
+
+
+def _end_with_the_launcher() -> None:
+    os.read(0, 1)  # Returns when the launcher's end of the pipe closes.
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _literal(text: str) -> object:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Run a worker as one rank of torchrun.")
+    parser.add_argument("worker", metavar="MODULE:FUNCTION")
+    parser.add_argument("args", nargs="*", type=_literal, help="Python literals, or plain text")
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--mailbox", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if "RANK" not in os.environ:
+        parser.error("RANK is not set. Start this with torchrun.")
+    if options.mailbox:
+        serve(options.worker, options.device, Mailbox(options.mailbox))
+        return
+    if options.device == "auto":
+        enough_gpus = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        options.device = "cuda" if enough_gpus else "cpu"
+    result = call(options.worker, options.args, options.device)
+    print(f"rank {os.environ['RANK']}: {pformat(result, sort_dicts=False)}\n", end="")
+
+
+if __name__ == "__main__":
+    main()
