@@ -1,0 +1,42 @@
+"""What a cast to FP8 costs, and a step of a layer that uses it."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from triton.testing import do_bench
+
+from badgrad.reader.traffic import count_traffic
+
+CastFunction = Callable[[Tensor, torch.dtype, bool], object]
+
+
+def count_cast(cast: CastFunction, x: Tensor) -> dict[str, object]:
+    """Memory traffic and host syncs of casting `x` to both layouts."""
+    with count_traffic() as traffic:
+        cast(x, torch.float8_e4m3fn, True)
+    per_element = round(traffic.bytes_moved / x.numel(), 1)
+    return {"bytes moved per element": per_element, "host syncs": traffic.host_syncs}
+
+
+def time_cast(cast: CastFunction, x: Tensor) -> str:
+    return _milliseconds(lambda: cast(x, torch.float8_e4m3fn, True))
+
+
+def time_step(layer: nn.Module, x: Tensor, microbatches: int) -> str:
+    """Forward and backward of each microbatch, starting from a weight that has just changed."""
+    x = x.detach().requires_grad_()
+    grad = torch.randn_like(layer(x))
+
+    def step() -> None:
+        torch.autograd.graph.increment_version(list(layer.parameters()))
+        for _ in range(microbatches):
+            torch.autograd.grad(layer(x), [x, *layer.parameters()], grad)
+
+    return _milliseconds(step)
+
+
+def _milliseconds(work: Callable[[], object]) -> str:
+    """On a GPU: the median, and the 20th to the 80th percentile."""
+    median, low, high = do_bench(work, rep=500, quantiles=[0.5, 0.2, 0.8])
+    return f"{median:.3f} ({low:.3f} to {high:.3f})"
