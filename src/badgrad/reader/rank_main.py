@@ -56,7 +56,7 @@ def call(worker: str, args: Sequence[object], kind: str, store: Path | None = No
         torch.cuda.set_device(device)
     dist.init_process_group(
         "nccl" if on_gpu else "gloo",
-        store=dist.FileStore(str(store), world_size) if store else None,
+        store=dist.FileStore(str(store), world_size) if store else None,  # type: ignore[attr-defined]
         rank=rank,
         world_size=world_size,
         device_id=device if on_gpu else None,
