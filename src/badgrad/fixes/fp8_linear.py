@@ -15,7 +15,8 @@ def fp8_matmul(
 ) -> Tensor:  # fmt: skip
     """`a @ b.T + bias` for row-major FP8 matrices, the only layout that an H100 takes."""
     if bias is not None and dtype == torch.float32:  # cuBLAS fuses a bias only in 16 bits.
-        return fp8_matmul(a, b, unscales, dtype).add_(bias)
+        # Not add_: compiled by torch 2.11, an output written in place gets a zero gradient.
+        return fp8_matmul(a, b, unscales, dtype) + bias
     bias = None if bias is None else bias.to(dtype).contiguous()
     # The CPU emulates this product with ordinary ops, which autocast would round.
     with torch.autocast("cpu", enabled=False):
