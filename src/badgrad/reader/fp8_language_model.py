@@ -22,8 +22,8 @@ class Block(nn.Module):
         query, key, value = heads.permute(2, 0, 3, 1, 4)
         mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
-        update: Tensor = self.mlp(F.rms_norm(x, [WIDTH]))
-        return x + update
+        y: Tensor = x + self.mlp(F.rms_norm(x, [WIDTH]))
+        return y
 
 
 class LanguageModel(nn.Module):
