@@ -5,6 +5,7 @@ parts:
     chapters:
       - file: book/cases/inplace-cross-entropy
       - file: book/cases/swiglu-checkpoint-amp
+      - file: book/cases/fp8-pipeline-nan
   - caption: Manual
     chapters:
       - file: book/manual/running
@@ -12,5 +13,6 @@ parts:
         sections:
           - file: book/manual/api/cross-entropy
           - file: book/manual/api/swiglu
+          - file: book/manual/api/fp8-linear
       - file: book/manual/records
       - file: book/manual/adding-a-chapter

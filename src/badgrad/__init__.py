@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from badgrad.fixes.cross_entropy import CrossEntropyLoss, cross_entropy
+    from badgrad.fixes.fp8_linear import Fp8Linear
     from badgrad.fixes.swiglu import SwiGLU
 
-__all__ = ["CrossEntropyLoss", "SwiGLU", "cross_entropy"]
+__all__ = ["CrossEntropyLoss", "Fp8Linear", "SwiGLU", "cross_entropy"]
 
 # Loaded on first use: Triton reads TRITON_INTERPRET when it is imported, and the command line
 # should not wait for torch.
@@ -18,6 +19,7 @@ _HOMES = {
     "CrossEntropyLoss": "badgrad.fixes.cross_entropy",
     "cross_entropy": "badgrad.fixes.cross_entropy",
     "SwiGLU": "badgrad.fixes.swiglu",
+    "Fp8Linear": "badgrad.fixes.fp8_linear",
 }
 
 
