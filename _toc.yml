@@ -3,6 +3,7 @@ root: book/intro
 parts:
   - caption: Cases
     chapters:
+      - file: book/symptoms
       - file: book/cases/inplace-cross-entropy
       - file: book/cases/swiglu-checkpoint-amp
       - file: book/cases/fp8-pipeline-nan

@@ -1,6 +1,7 @@
 """The `badgrad` command. Only its arguments are public, not this module."""
 
 import argparse
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -9,8 +10,8 @@ from pathlib import Path
 
 from badgrad.press.errors import BookError
 
-# What every command needs. `build` and `lab` need one more each, which a GPU machine may lack.
-BOOK_MODULES = ["yaml", "jupytext", "papermill", "ipykernel"]
+# `build` and `lab` need one more each, which a GPU machine may lack.
+NOTEBOOK_TOOLS = ["yaml", "jupytext", "papermill", "ipykernel"]
 
 
 def seconds(text: str) -> int:
@@ -29,13 +30,14 @@ def make_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(
             name, help=summary, description=summary, allow_abbrev=False
         )
-        command.set_defaults(name=name, action=action, needs=[*BOOK_MODULES, *needs])
+        command.set_defaults(
+            name=name, action=f"commands:{action}", needs=[*NOTEBOOK_TOOLS, *needs]
+        )
         return command
 
     listing = add(
         "list", "List the chapters and the state of their GPU records.", "list_chapters"
     )
-    listing.add_argument("--json", action="store_true", help="print JSON")
     run = add("run", "Execute notebooks into DIR/executed.", "run")
     build = add("build", "Execute what changed, and build DIR/html.", "build", "jupyter_book")
     lab = add("lab", "Open the notebooks in JupyterLab.", "lab", "jupyterlab")
@@ -47,7 +49,12 @@ def make_parser() -> argparse.ArgumentParser:
         help="record old library versions instead; no GPU needed",
     )
     record.add_argument("--out", type=Path, metavar="DIR", help="default: book/evidence")
+    explain = add("explain", "Name the chapters that match a log or traceback.", "explain")
+    explain.set_defaults(action="explain:explain", needs=["yaml"])
+    explain.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: stdin")
 
+    for command in listing, explain:
+        command.add_argument("--json", action="store_true", help="print JSON")
     for command in run, build:
         command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
         command.add_argument(
@@ -77,10 +84,9 @@ def main(argv: Sequence[str] | None = None) -> int:
                 f"{args.name} needs {', '.join(missing)}. Install the extra badgrad[book]: "
                 'in a checkout, pip install ".[book]"'
             )
-        from badgrad.press import commands
         from badgrad.press.book import Book
 
-        getattr(commands, args.action)(Book.find(), args)
+        pkgutil.resolve_name(f"badgrad.press.{args.action}")(Book.find(), args)
     except (BookError, OSError) as error:
         print(f"badgrad: {error}", file=sys.stderr)
         return 1

@@ -1,0 +1,150 @@
+"""`badgrad explain`, on logs as people paste them."""
+
+import io
+import json
+import subprocess
+import sys
+import textwrap
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from badgrad.press import logs
+from badgrad.press.book import Book
+from badgrad.press.explain import rank_chapters
+from badgrad.press.index import index_sections
+from support import ROOT, environment
+
+CHAPTERS = Book(ROOT).chapters()
+IN_PLACE = (
+    "RuntimeError: one of the variables needed for gradient computation has been modified by "
+    "an inplace operation: [torch.cuda.HalfTensor [4096, 32000]], which is output 0 of Tanh"
+)
+LOGS = {
+    "inplace-cross-entropy": IN_PLACE,
+    "swiglu-checkpoint-amp": "torch.utils.checkpoint.CheckpointError: torch.utils.checkpoint: "
+    "A different number of tensors was saved during the original forward and recomputation.",
+    "fp8-pipeline-nan": "step 1 | train/Loss: NaN | lr 3.0e-4",
+}
+PREFIXES = [
+    "",
+    "[rank3]: ",
+    "7: ",
+    "E   ",
+    "2026-01-02T03:04:05.678Z ",
+    "(Worker pid=12) ",
+    "│ ",
+]
+
+
+def slugs(data):
+    return [chapter.slug for chapter, _ in rank_chapters(CHAPTERS, io.BytesIO(data))]
+
+
+def explain(*args, log=b""):
+    command = [sys.executable, "-X", "importtime", "-m", "badgrad", "explain", *args]
+    done = subprocess.run(command, input=log, capture_output=True, env=environment())
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+@pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda chapter: chapter.slug)
+def test_each_error_leads_to_its_chapter_alone(chapter):
+    for error in chapter.errors:
+        assert slugs(error.encode()) == [chapter.slug]
+
+
+@given(
+    slug=st.sampled_from(sorted(LOGS)),
+    prefix=st.sampled_from(PREFIXES),
+    width=st.integers(40, 130),
+    wrap_at_words=st.booleans(),
+    colour=st.booleans(),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]),
+    stray=st.binary(max_size=20),
+)
+def test_decoration_changes_nothing(
+    slug, prefix, width, wrap_at_words, colour, newline, encoding, stray
+):
+    text = LOGS[slug]
+    cut = [text[start : start + width] for start in range(0, len(text), width)]
+    lines = textwrap.wrap(text, width) if wrap_at_words else cut
+    if colour:
+        lines = [line.replace(" ", "\x1b[0m \x1b[1;31m") for line in lines]
+    log = newline + newline.join(prefix + line for line in lines) + newline
+    assert slugs(stray + log.encode(encoding) + stray) == [slug]
+
+
+def test_stray_bytes_inside_a_word():
+    assert slugs(IN_PLACE.encode().replace(b"gradient", b"grad\xff\x00ient")) == [*LOGS][:1]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "",
+        "step 3 loss 2.51 nan_count 0",
+        "loss: nanoGPT baseline",
+        "computing the loss\nchecking for nan",
+        "element 0 of tensors does not require grad and does not have a grad_fn",
+        "one of the variables needed for gradient computation has been deleted",
+    ],
+)
+def test_no_false_match(log):
+    assert slugs(log.encode()) == []
+
+
+def test_numbers_and_dots_are_wildcards():
+    message = "Expected 5 tensors of shape ... but the recomputation saved 0 tensors"
+    log = b"Expected 128 tensors of shape Size([2]) but the recomputation saved 7 tensors"
+    assert [found.text for found in logs.find_messages(io.BytesIO(log), [message])] == [message]
+
+
+def test_the_more_specific_match_comes_first():
+    log = f"{LOGS['fp8-pipeline-nan']}\n{LOGS['swiglu-checkpoint-amp']}"
+    assert slugs(log.encode()) == ["swiglu-checkpoint-amp", "fp8-pipeline-nan"]
+
+
+def test_a_message_across_two_chunks():
+    assert slugs(b"." * (logs.CHUNK - 50) + IN_PLACE.encode()) == ["inplace-cross-entropy"]
+
+
+def test_a_long_log_without_line_breaks_takes_constant_memory(tmp_path):
+    path = tmp_path / "run.log"
+    path.write_bytes(b"iteration 12 took 0.31 s " * 2_000_000 + IN_PLACE.encode())
+    tracemalloc.start()
+    with path.open("rb") as log:
+        ((chapter, _),) = rank_chapters(CHAPTERS, log)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert chapter.slug == "inplace-cross-entropy"
+    assert peak < 10 * logs.CHUNK < path.stat().st_size
+
+
+def test_the_command(tmp_path):
+    status, printed, imports = explain(log=f"<b>$(secret)</b> {IN_PLACE}".encode())
+    assert status == 0
+    assert " ".join(CHAPTERS[0].quick_fix.split()) in " ".join(printed.split())
+    assert "secret" not in printed
+    assert "torch" not in imports
+    assert "papermill" not in imports
+
+    (tmp_path / "run.log").write_text(IN_PLACE)
+    listed = json.loads(explain(tmp_path / "run.log", "--json")[1])
+    assert listed == [{"slug": CHAPTERS[0].slug, "title": CHAPTERS[0].title}]
+    assert explain(log=b"all is well")[1].startswith("No chapter matches")
+    assert json.loads(explain("--json")[1]) == []
+
+    status, _, complaint = explain(tmp_path / "absent.log")
+    assert status == 1
+    assert "No such file or directory" in complaint
+    assert "Traceback" not in complaint
+
+
+def test_the_index_has_every_header():
+    index = index_sections(Book(ROOT))
+    for case in (chapter for chapter in CHAPTERS if chapter.kind == "case"):
+        for text in *case.errors, *case.symptoms, case.affected, case.fixed:
+            assert text in index
