@@ -42,7 +42,8 @@ def test_the_wheel_has_the_whole_book(badgrad, site_packages):
 
     assert files(site_packages / "badgrad/_book") == files(ROOT)
     rows = json.loads(badgrad("list", "--json").stdout)
-    assert [row["slug"] for row in rows] == [chapter.slug for chapter in Book(ROOT).chapters()]
+    chapters = [chapter for chapter in Book(ROOT).chapters() if chapter.kind != "guide"]
+    assert [row["slug"] for row in rows] == [chapter.slug for chapter in chapters]
     assert list(rows[0]) == ["slug", "title", "kind", "gpu"]
 
 

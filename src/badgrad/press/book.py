@@ -37,6 +37,7 @@ SHAPES: dict[type, str] = {
 REQUIRED = {
     "case": ["title", "quick_fix", "affected", "fixed", "reproduction", "reports"],
     "mechanism": ["title"],
+    "guide": ["title"],
 }
 
 
@@ -85,7 +86,7 @@ class Book:
         """Every chapter, in the order of _toc.yml."""
         toc = load_yaml(read_text(self.root / "_toc.yml"), "_toc.yml")
         listed = [self.root / f"{name.removesuffix('.md')}.md" for name in _files(toc)]
-        paths = [path for path in listed if path.parent.name in KINDS]
+        paths = [path for path in listed if path.parent.name in KINDS or _is_guide(path)]
         for folder in KINDS:
             for path in (self.root / "book" / folder).glob("[!.]*.md"):
                 if path not in paths:
@@ -124,9 +125,14 @@ def split_source(path: Path) -> tuple[str, str]:
     return parts[1], parts[2]
 
 
+def _is_guide(path: Path) -> bool:
+    """A page of the manual is executed, like a chapter, if it has a header."""
+    return path.parent.name == "manual" and read_text(path).lstrip().startswith("---")
+
+
 def read_chapter(path: Path) -> Chapter:
     header = load_yaml(split_source(path)[0], path.name)
-    kind = KINDS[path.parent.name]
+    kind = KINDS.get(path.parent.name, "guide")
     for key, value in header.items():
         if key not in FIELDS:
             raise BookError(

@@ -24,6 +24,7 @@ def list_chapters(book: Book, args: Namespace) -> None:
             "gpu": state(read_record(book.evidence, chapter), generate(chapter)),
         }
         for chapter in book.chapters()
+        if chapter.kind != "guide"
     ]
     if args.json:
         print(json.dumps(rows, indent=2))

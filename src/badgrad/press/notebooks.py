@@ -3,7 +3,6 @@
 import re
 import sys
 import textwrap
-from pathlib import Path
 
 import jupytext
 import nbformat
@@ -109,16 +108,14 @@ def _insert_header(chapter: Chapter, cells: list[NotebookNode]) -> None:
 
 def notebook_text(chapter: Chapter) -> str:
     """The file for notebooks/, whose links start from that folder."""
-    notebook = generate(chapter)
+    notebook, root = generate(chapter), chapter.path.parents[2].resolve()
+    executed = {other.path for other in Book(root).chapters()}
 
     def relink(match: re.Match[str]) -> str:
-        target = Path(match[1])
-        is_chapter = (
-            target.parent.name in ("", "cases", "mechanisms") and target.stem != "intro"
-        )
-        if is_chapter:
+        target = (chapter.path.parent / match[1]).resolve()
+        if target in executed:
             return f"]({target.stem}.ipynb"
-        return f"](../book/{match[1].removeprefix('../')}"
+        return f"](../{target.relative_to(root).as_posix()}"
 
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
