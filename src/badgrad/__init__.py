@@ -9,9 +9,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from badgrad.fixes.cross_entropy import CrossEntropyLoss, cross_entropy
     from badgrad.fixes.fp8_linear import Fp8Linear
+    from badgrad.fixes.linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
     from badgrad.fixes.swiglu import SwiGLU
 
-__all__ = ["CrossEntropyLoss", "Fp8Linear", "SwiGLU", "cross_entropy"]
+__all__ = [
+    "CrossEntropyLoss",
+    "Fp8Linear",
+    "LinearCrossEntropyLoss",
+    "SwiGLU",
+    "cross_entropy",
+    "linear_cross_entropy",
+]
 
 # Loaded on first use: Triton reads TRITON_INTERPRET when it is imported, and the command line
 # should not wait for torch.
@@ -20,6 +28,8 @@ _HOMES = {
     "cross_entropy": "badgrad.fixes.cross_entropy",
     "SwiGLU": "badgrad.fixes.swiglu",
     "Fp8Linear": "badgrad.fixes.fp8_linear",
+    "LinearCrossEntropyLoss": "badgrad.fixes.linear_cross_entropy",
+    "linear_cross_entropy": "badgrad.fixes.linear_cross_entropy",
 }
 
 

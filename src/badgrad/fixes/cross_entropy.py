@@ -236,6 +236,15 @@ def launch_backward(
         )  # fmt: skip
 
 
+def refuse_double_backward() -> None:
+    # once_differentiable would stay silent unless the incoming gradient required one itself.
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "badgrad's cross entropy has no double backward (create_graph=True); "
+            "use torch.nn.functional.cross_entropy for that"
+        )
+
+
 class RowLosses(torch.autograd.Function):
     """Each row's loss and four statistics, in float32. Saves those and its inputs."""
 
@@ -252,12 +261,7 @@ class RowLosses(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_loss: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        # once_differentiable would stay silent here unless grad_loss required a gradient.
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "badgrad.cross_entropy has no double backward (create_graph=True); "
-                "use torch.nn.functional.cross_entropy for that"
-            )
+        refuse_double_backward()
         logits, target, weight, stats = ctx.saved_tensors
         # Trade our reference for a new one, so that every other holder shows in the count.
         logits = logits.detach()
@@ -276,7 +280,7 @@ def check_tensors(logits: Tensor, target: Tensor, weight: Tensor | None) -> None
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
         if tensor.device != logits.device:
-            raise ValueError(f"{name} is on {tensor.device}, but logits is on {logits.device}")
+            raise ValueError(f"{name} is on {tensor.device}, the logits on {logits.device}")
     if logits.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         raise TypeError(f"logits must be float32, float16 or bfloat16, got {logits.dtype}")
     if target.dtype not in (torch.int64, torch.uint8):
@@ -337,8 +341,8 @@ def cross_entropy(
     return loss if autocast else loss.to(logits.dtype)
 
 
-class CrossEntropyLoss(nn.Module):
-    """`cross_entropy` as a module. As in `nn.CrossEntropyLoss`, `weight` is a buffer."""
+class LossOptions(nn.Module):
+    """What the loss modules store. As in `nn.CrossEntropyLoss`, `weight` is a buffer."""
 
     weight: Tensor | None
 
@@ -357,12 +361,13 @@ class CrossEntropyLoss(nn.Module):
         self.reduction = reduction
         self.label_smoothing = label_smoothing
 
+    def _options(self) -> dict[str, Any]:
+        names = "weight", "ignore_index", "reduction", "label_smoothing"
+        return {name: getattr(self, name) for name in names}
+
+
+class CrossEntropyLoss(LossOptions):
+    """`cross_entropy` as a module."""
+
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        return cross_entropy(
-            logits,
-            target,
-            weight=self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-        )
+        return cross_entropy(logits, target, **self._options())
