@@ -1,0 +1,149 @@
+"""Activation checkpointing for a model's blocks. This file also runs on torch 2.3 and 2.4."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import nn
+
+MODES = ("none", "selective", "full")
+
+# What F.scaled_dot_product_attention becomes. A policy sees these, never the function itself.
+ATTENTION_OPS = {
+    "aten::_scaled_dot_product_cudnn_attention",
+    "aten::_scaled_dot_product_efficient_attention",
+    "aten::_scaled_dot_product_flash_attention",
+    "aten::_scaled_dot_product_flash_attention_for_cpu",
+    "aten::_scaled_dot_product_fused_attention_overrideable",
+}
+# Not bmm: in attention that is written out by hand, its output is quadratic in the length.
+MATMUL_OPS = {"aten::mm", "aten::addmm", "aten::_scaled_mm"}
+
+
+def selective_contexts(keeps: Callable[[str, bool], bool]) -> Any:
+    """Contexts for `checkpoint` that keep an op's output if `keeps(name, is_recompute)`."""
+    api: Any = torch.utils.checkpoint
+    if hasattr(api, "create_selective_checkpoint_contexts"):
+
+        def policy(context: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if keeps(op.name(), context.is_recompute):
+                return api.CheckpointPolicy.MUST_SAVE
+            return api.CheckpointPolicy.PREFER_RECOMPUTE
+
+        return api.create_selective_checkpoint_contexts(policy)
+    if hasattr(api, "_pt2_selective_checkpoint_context_fn_gen"):
+        # The private forerunner, whose policy takes the name of the pass and returns a bool.
+        return api._pt2_selective_checkpoint_context_fn_gen(
+            lambda stage, op, /, *args, **kwargs: keeps(op.name(), stage == "recompute")
+        )
+    raise RuntimeError(f"torch {torch.__version__} has no selective checkpointing; use 'full'")
+
+
+def attention_and_alternate_matmuls() -> Any:
+    """The selective policy, for one call of one block."""
+    matmuls: Counter[bool] = Counter()
+
+    def keeps(name: str, is_recompute: bool) -> bool:
+        if name not in MATMUL_OPS:
+            return name in ATTENTION_OPS
+        # One count for each pass, so that both reach the same decisions.
+        matmuls[is_recompute] += 1
+        return matmuls[is_recompute] % 2 == 1
+
+    return selective_contexts(keeps)
+
+
+class CheckpointedForward:
+    """Stands in for one block's `forward`. The module tree, and so every key, is unchanged."""
+
+    def __init__(self, forward: Callable[..., Any], mode: str) -> None:
+        self.__wrapped__ = forward
+        selective = {"context_fn": attention_and_alternate_matmuls}
+        self.options: dict[str, Any] = selective if mode == "selective" else {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return self.__wrapped__(*args, **kwargs)
+        # Hugging Face's caches have this method, under whichever name they are passed.
+        if any(hasattr(value, "get_seq_length") for value in (*args, *kwargs.values())):
+            raise ValueError(
+                "a checkpointed block got a key-value cache, which recomputing would fill "
+                "twice; train with use_cache=False"
+            )
+
+        # Passed as one dict, the block's keywords cannot collide with checkpoint's own.
+        def run(keywords: dict[str, Any], *inputs: Any) -> Any:
+            return self.__wrapped__(*inputs, **keywords)
+
+        return torch.utils.checkpoint.checkpoint(
+            run, kwargs, *args, use_reentrant=False, **self.options
+        )
+
+
+def is_stack(module: nn.Module) -> bool:
+    """A ModuleList, or a Sequential or ModuleDict of several modules of one class."""
+    if isinstance(module, nn.Sequential | nn.ModuleDict):
+        # By name, since fully_shard gives each module a class of its own.
+        return len(module) > 1 and len({type(m).__name__ for m in module.children()}) == 1
+    return isinstance(module, nn.ModuleList)
+
+
+def find_blocks(model: nn.Module, block_type: Any = None) -> list[nn.Module]:
+    """The outermost instances of `block_type`, or else the members of the outermost stacks."""
+
+    def search(parent: nn.Module) -> list[nn.Module]:
+        found = []
+        for child in parent.children():
+            if block_type is None:
+                is_callable = not isinstance(child, nn.ModuleList | nn.ModuleDict)
+                is_block = is_stack(parent) and is_callable
+            else:
+                is_block = isinstance(child, block_type)
+            found += [child] if is_block else search(child)
+        return found
+
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
+    classes = block_type if isinstance(block_type, tuple) else (block_type,)
+    if block_type is not None and not all(isinstance(kind, type) for kind in classes):
+        raise TypeError(f"block_type must be a class or a tuple of them, got {block_type!r}")
+    if blocks := list(dict.fromkeys(search(model))):
+        return blocks
+    present = sorted({type(module).__name__ for module in model.modules()})
+    raise ValueError(
+        f"found no blocks in {type(model).__name__}; set block_type to the class of its "
+        f"repeated layer (it holds {', '.join(present)})"
+    )
+
+
+def checkpoint_blocks(
+    model: nn.Module,
+    mode: str = "selective",
+    *,
+    every: int = 1,
+    block_type: type[nn.Module] | tuple[type[nn.Module], ...] | None = None,
+) -> nn.Module:
+    """Checkpoint every `every`-th block of `model`, in place, and return the model.
+
+    "full" keeps only a block's inputs. "selective" also keeps the outputs of attention and of
+    every second matrix product. A later call replaces an earlier one, so "none" undoes it.
+    """
+    if mode not in MODES:
+        raise ValueError(f"mode must be one of {', '.join(map(repr, MODES))}, got {mode!r}")
+    if type(every) is not int or every < 1:
+        raise ValueError(f"every must be a positive integer, got {every!r}")
+    blocks = find_blocks(model, block_type)
+    if every > len(blocks):
+        raise ValueError(f"every must be at most {len(blocks)}, the block count, got {every}")
+    for module in model.modules():
+        if isinstance(module.forward, CheckpointedForward):
+            original = module.forward.__wrapped__
+            del module.forward
+            if module.forward != original:  # Another library had replaced it before us.
+                module.forward = original
+    if mode != "none":
+        for block in blocks[every - 1 :: every]:
+            block.forward = CheckpointedForward(block.forward, mode)
+    return model

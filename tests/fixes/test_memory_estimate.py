@@ -1,0 +1,296 @@
+"""estimate_memory, against the allocator's own count of real runs."""
+
+import copy
+import json
+import sys
+from collections import UserDict
+from functools import partial
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import nn
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+import badgrad
+from badgrad import checkpoint_blocks, estimate_memory
+from badgrad.fixes.memory_estimate import choose_device, model_loss
+from badgrad.fixes.simulation import fake_ranks
+from badgrad.reader.training_memory import gpu_memory_cap, peak_allocated, train
+from badgrad.repro.llama3 import Llama, Shape, next_token_loss
+from support import DEVICE, run_python
+
+# Larger on a GPU, whose allocator may round a tensor up by 1 MiB.
+SCALE = 8 if DEVICE == "cuda" else 1
+SMALL = Shape(2, 128 * SCALE, 4 * SCALE, 2 * SCALE, 448 * SCALE, 512 * SCALE)
+LENGTH = 128 * SCALE
+
+
+def llama():
+    return Llama(SMALL, LENGTH)
+
+
+def tokens(rows=4):
+    return torch.randint(SMALL.vocabulary, (rows, LENGTH), device=DEVICE)
+
+
+def mlp():
+    return nn.Sequential(*(nn.Linear(256, 256, bias=False) for _ in range(2)))
+
+
+def mean_output(model, x):
+    return model(x).mean()
+
+
+def estimate_mlp(**options):
+    defaults = {"model": mlp, "batch": torch.zeros(1, 256), "loss_fn": mean_output}
+    return estimate_memory(**defaults | options)
+
+
+def assert_matches_a_real_run(build, batch, loss_fn, optimizer=torch.optim.AdamW, dtype=None):
+    estimate = estimate_memory(
+        build, batch, loss_fn=loss_fn, optimizer=optimizer, mixed_precision=dtype
+    )
+
+    def run():
+        train(build().to(DEVICE), copy.deepcopy(batch), loss_fn, optimizer, dtype)
+
+    assert estimate.peak == pytest.approx(peak_allocated(run, DEVICE), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype"),
+    [("none", None), ("selective", None), ("full", None), ("selective", torch.bfloat16)],
+)
+def test_llama(mode, dtype):
+    assert_matches_a_real_run(
+        lambda: checkpoint_blocks(llama(), mode), tokens(), next_token_loss, dtype=dtype
+    )
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        torch.optim.AdamW,
+        partial(torch.optim.AdamW, foreach=True),
+        partial(torch.optim.AdamW, fused=True),
+        partial(torch.optim.SGD, momentum=0.9),
+    ],
+)
+def test_a_peak_set_by_the_optimizer(optimizer):
+    assert_matches_a_real_run(llama, tokens(1)[:, :4], next_token_loss, optimizer)
+
+
+def test_frozen_tied_and_unused_parameters():
+    def build():
+        model = llama()
+        model.head.weight = model.embedding.weight
+        model.blocks[0].requires_grad_(False)
+        model.unused = nn.Linear(512, 512)
+        return model
+
+    assert_matches_a_real_run(build, tokens(1), next_token_loss)
+
+
+def test_a_convolutional_network():
+    def build():
+        stages = [
+            nn.Sequential(nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8), nn.GELU()) for _ in range(12)
+        ]
+        return nn.Sequential(*stages)
+
+    # On the CPU, because the size of cuDNN's workspace depends on the card.
+    images = partial(torch.randn, 8, 8, 32, 32)
+    estimate = estimate_memory(build, images(), loss_fn=mean_output, device="cpu")
+    real = peak_allocated(lambda: train(build(), images(), mean_output), "cpu")
+    assert estimate.peak == pytest.approx(real, rel=0.05)
+
+
+@pytest.mark.parametrize(("mode", "rows"), [("none", 4), ("full", 1)])
+def test_sharded_against_real_tensors_and_a_real_sharded_optimizer(mode, rows):
+    batch, options = tokens(rows), {"ranks": 4, "mixed_precision": torch.bfloat16}
+    estimate = estimate_memory(
+        llama, batch, loss_fn=next_token_loss, checkpointing=mode, **options
+    )
+
+    def run():
+        model = checkpoint_blocks(llama(), mode)
+        policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+        for module in (*model.blocks, model):
+            reshard = module is model.blocks[0]
+            fully_shard(module, mesh=mesh, mp_policy=policy, reshard_after_forward=reshard)
+        train(model, batch, next_token_loss)
+
+    with fake_ranks(4, choose_device(DEVICE)) as mesh:
+        assert estimate.peak == pytest.approx(peak_allocated(run, DEVICE), rel=0.05)
+    end = estimate.timeline[-1].allocated
+    weights = sum(parameter.nbytes for parameter in llama().parameters())
+    assert end["gradients"] == pytest.approx(weights / 4, rel=0.01)
+    second = next(moment for moment in estimate.timeline if moment.step == 2).allocated
+    assert second["optimizer"] == pytest.approx(weights / 2, rel=0.01)
+    assert end["gathered"] == 0 < estimate.breakdown["gathered"]
+
+
+@pytest.fixture
+def hugging_face_llama():
+    transformers = pytest.importorskip("transformers")
+    sizes = {
+        "vocab_size": SMALL.vocabulary,
+        "hidden_size": SMALL.width,
+        "intermediate_size": SMALL.hidden,
+        "num_hidden_layers": 3,
+        "num_attention_heads": SMALL.heads,
+        "num_key_value_heads": SMALL.kv_heads,
+    }
+    return lambda **more: transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(**sizes, **more)
+    )
+
+
+@pytest.mark.parametrize(("mode", "padded"), [("none", 0), ("selective", 0), ("none", 1)])
+def test_hugging_face(hugging_face_llama, mode, padded):
+    ids = tokens(2).repeat(1, 2)
+    batch = UserDict(input_ids=ids, labels=ids)
+    if padded:
+        batch["attention_mask"] = torch.ones_like(ids).triu()
+    assert_matches_a_real_run(
+        lambda: checkpoint_blocks(hugging_face_llama(use_cache=False), mode), batch, model_loss
+    )
+
+
+def test_hugging_face_mistakes_are_explained(hugging_face_llama):
+    with pytest.raises(ValueError, match="use_cache=False"):
+        estimate_memory(hugging_face_llama, {"input_ids": tokens()}, checkpointing="full")
+    with pytest.raises(ValueError, match="put labels in the batch"):
+        estimate_memory(hugging_face_llama, {"input_ids": tokens()})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_llama_8b_matches_the_report_in_little_memory():
+    printed = run_python("""
+import json, pathlib, torch, badgrad
+from badgrad.repro.llama3 import LLAMA3_8B, Llama, next_token_loss
+estimate = badgrad.estimate_memory(
+    lambda: Llama(LLAMA3_8B), torch.zeros(1, 8192).long(), loss_fn=next_token_loss,
+    ranks=8, mixed_precision=torch.bfloat16, device="cpu",
+)
+held = max(m.total for m in estimate.timeline if m.phase == "forward") / 2**30
+# Unlike getrusage, this does not inherit the peak of the parent process.
+status = pathlib.Path("/proc/self/status").read_text()
+ram = int(status.split("VmHWM:")[1].split()[0]) * 1024
+print(json.dumps([held, estimate.fits(79.15), ram]))
+""")
+    held, fits, ram = json.loads(printed)
+    assert held == pytest.approx(73.72, abs=0.05)
+    assert not fits
+    assert ram < 2e9
+
+
+def test_the_result():
+    estimate = estimate_mlp(optimizer=partial(torch.optim.AdamW, foreach=True))
+    weights = 2 * 256 * 256 * 4
+    expected = {"parameters": 1, "optimizer": 3, "gradients": 1}  # Two moments and a root.
+    end = max((m for m in estimate.timeline if m.step == 2), key=lambda m: m.total)
+    assert {
+        n: round(size / weights) for n, size in end.allocated.items() if size > 4096
+    } == expected
+    assert sum(estimate.breakdown.values()) == estimate.peak
+    rows = [line.split() for line in str(estimate).splitlines()]
+    assert rows[0][0] == "MiB"
+    assert ["optimizer", "1.50", "1.50"] in rows
+    assert ["peak", "2.50", "2.50"] in rows
+
+    exactly = estimate.peak / 2**30
+    assert estimate.fits(exactly, headroom=0)
+    assert not estimate.fits(exactly)
+    with pytest.raises(ValueError, match="in GiB"):
+        estimate.fits(80e9)
+    with pytest.raises(ValueError, match="headroom"):
+        estimate.fits(80, headroom=10)
+
+
+def test_a_real_model_and_the_process_are_left_as_they_were():
+    model = mlp().eval()
+    model.table = torch.ones(3)
+    before = copy.deepcopy(model.state_dict())
+    hooks = sys.excepthook, torch.UntypedStorage.resize_
+    random_state = torch.get_rng_state()
+    with torch.no_grad():
+        estimate_mlp(model=model, ranks=2, checkpointing="selective")
+    torch.testing.assert_close(model.state_dict(), before)
+    assert not model.training and "forward" not in vars(model[0])
+    assert all(p.grad is None for p in model.parameters())
+    assert not dist.is_initialized()
+    assert hooks == (sys.excepthook, torch.UntypedStorage.resize_)
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_a_compiled_model_is_estimated_in_eager_mode():
+    assert estimate_mlp(model=torch.compile(mlp())).peak == estimate_mlp().peak
+
+
+def test_the_fused_cross_entropy_can_be_estimated():
+    def peak(loss):
+        batch = torch.zeros(8192, 256), torch.zeros(8192).long()
+        return estimate_mlp(batch=batch, loss_fn=lambda m, b: loss(m(b[0]), b[1])).peak
+
+    assert peak(badgrad.cross_entropy) < peak(F.cross_entropy)
+
+
+@pytest.mark.parametrize(
+    ("loss_fn", "message"),
+    [
+        (lambda m, x: m(x)[m(x).nonzero()].sum(), r"aten\.nonzero.*test_memory_estimate"),
+        (lambda m, x: m(x).sum() * x.max().item(), r"aten\._local_scalar_dense.*item\(\)"),
+        (lambda m, x: m(x)[x > 0].sum(), r"aten\.(index|nonzero).*x > 0"),
+        (lambda m, x: m(x).sum() + x.data_ptr(), "data pointer"),
+    ],
+)
+def test_an_op_that_needs_values_is_named(loss_fn, message):
+    with pytest.raises(RuntimeError, match=message):
+        estimate_mlp(loss_fn=loss_fn, ranks=2)
+    assert not dist.is_initialized()
+    assert type(torch.zeros(1)) is torch.Tensor
+
+
+def test_an_existing_process_group_is_not_disturbed():
+    with fake_ranks(3, torch.device("cpu")):
+        with pytest.raises(RuntimeError, match="before init_process_group"):
+            estimate_mlp(ranks=2)
+        assert estimate_mlp().peak > 0
+        assert dist.get_world_size() == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"ranks": 0}, ValueError, "ranks must be a positive integer, got 0"),
+        ({"mixed_precision": "bf16"}, ValueError, "mixed_precision must be .* got 'bf16'"),
+        ({"checkpointing": "op"}, ValueError, "'none', 'selective', 'full', got 'op'"),
+        ({"every": 2}, ValueError, "every=2 needs checkpointing"),
+        ({"device": "meta"}, ValueError, "device must be .* got 'meta'"),
+        ({"model": "llama"}, TypeError, "model must be an nn.Module .* got str"),
+        ({"model": nn.Tanh()}, ValueError, "a parameter that requires a gradient"),
+        ({"model": nn.LazyLinear(2)}, TypeError, "plain tensors, got a Uninit"),
+        ({"optimizer": torch.optim.SGD(mlp().parameters())}, TypeError, "instance of SGD"),
+        ({"loss_fn": model_loss}, ValueError, r"one element, got shape \(1, 256\)"),
+    ],
+)
+def test_bad_arguments(options, error, message):
+    with pytest.raises(error, match=message):
+        estimate_mlp(**options)
+
+
+@pytest.mark.gpu
+def test_the_estimate_separates_a_real_out_of_memory_error_from_a_fit():
+    def run(mode):
+        train(checkpoint_blocks(Llama(deep, LENGTH), mode).cuda(), batch, next_token_loss)
+
+    deep, batch = Shape(8, 1024, 16, 4, 3584, 4096), tokens(8)
+    estimate = partial(estimate_memory, Llama(deep, LENGTH), batch, loss_fn=next_token_loss)
+    cap = (estimate().peak + estimate(checkpointing="selective").peak) // 2
+    with gpu_memory_cap(cap), pytest.raises(torch.OutOfMemoryError):
+        run("none")
+    with gpu_memory_cap(cap):
+        run("selective")
