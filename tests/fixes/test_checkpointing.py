@@ -170,10 +170,19 @@ def test_a_torch_with_neither_api_is_told_what_to_use(monkeypatch):
         selective_contexts(lambda name, is_recompute: True)
 
 
+def test_full_allows_a_second_backward():
+    model, x = checkpoint_blocks(layers(), "full"), inputs().requires_grad_()
+    loss = model(x).sum()
+    first, second = (torch.autograd.grad(loss, x, retain_graph=True)[0] for _ in range(2))
+    torch.testing.assert_close(first, second)
+
+
 def test_the_documented_limits_of_selective_are_loud():
-    loss = checkpoint_blocks(layers())(inputs()).sum()
+    # With equal shapes, torch 2.11 would hand the first product the third one's output.
+    square = nn.ModuleList([nn.Sequential(*(nn.Linear(4, 4) for _ in range(3)))])
+    loss = checkpoint_blocks(square)[0](torch.ones(2, 4)).sum()
     loss.backward(retain_graph=True)
-    with pytest.raises(RuntimeError, match="backward an extra time"):
+    with pytest.raises(RuntimeError, match="only one backward"):
         loss.backward()
     mutating = nn.ModuleList([nn.Sequential(nn.Linear(4, 4), nn.ReLU(inplace=True))])
     with pytest.raises(RuntimeError, match="has been mutated"):

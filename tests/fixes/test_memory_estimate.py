@@ -127,6 +127,7 @@ def test_sharded_against_real_tensors_and_a_real_sharded_optimizer(mode, rows):
     end = estimate.timeline[-1].allocated
     weights = sum(parameter.nbytes for parameter in llama().parameters())
     assert end["gradients"] == pytest.approx(weights / 4, rel=0.01)
+    assert estimate.timeline[0].allocated["parameters"] >= weights / 4
     second = next(moment for moment in estimate.timeline if moment.step == 2).allocated
     assert second["optimizer"] == pytest.approx(weights / 2, rel=0.01)
     assert end["gathered"] == 0 < estimate.breakdown["gathered"]

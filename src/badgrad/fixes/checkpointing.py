@@ -1,5 +1,6 @@
 """Activation checkpointing for a model's blocks. This file also runs on torch 2.3 and 2.4."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -55,6 +56,18 @@ def attention_and_alternate_matmuls() -> Any:
     return selective_contexts(keeps)
 
 
+def at_most_twice(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Refuse a third run, which torch 2.11 can silently answer with other ops' outputs."""
+    runs = itertools.count(1)
+
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        if next(runs) > 2:
+            raise RuntimeError("a selective block allows only one backward pass; use 'full'")
+        return forward(*args, **kwargs)
+
+    return counted
+
+
 class CheckpointedForward:
     """Stands in for one block's `forward`. The module tree, and so every key, is unchanged."""
 
@@ -72,10 +85,13 @@ class CheckpointedForward:
                 "a checkpointed block got a key-value cache, which recomputing would fill "
                 "twice; train with use_cache=False"
             )
+        forward = self.__wrapped__
+        if self.options and not torch.compiler.is_compiling():
+            forward = at_most_twice(forward)
 
         # Passed as one dict, the block's keywords cannot collide with checkpoint's own.
         def run(keywords: dict[str, Any], *inputs: Any) -> Any:
-            return self.__wrapped__(*inputs, **keywords)
+            return forward(*inputs, **keywords)
 
         return torch.utils.checkpoint.checkpoint(
             run, kwargs, *args, use_reentrant=False, **self.options

@@ -196,8 +196,9 @@ def train_two_steps(
             lambda p: timeline.label(local(p.grad), "gradients")
         )
 
-    for timeline.step in 1, 2:
-        timeline.phase = "forward"
+    timeline.moments.clear()  # The ops so far only set things up.
+    for step in 1, 2:
+        timeline.step, timeline.phase = step, "forward"
         timeline.sample("start")
         loss = forward()
         check_loss(loss)

@@ -68,8 +68,8 @@ class Block(nn.Module):
     def forward(self, x: Tensor, turns: Tensor) -> Tensor:
         x = x + self.out(self.attend(self.attention_norm(x), turns))
         normed = self.mlp_norm(x)
-        x = x + self.down(F.silu(self.gate(normed)) * self.up(normed))
-        return x
+        result: Tensor = x + self.down(F.silu(self.gate(normed)) * self.up(normed))
+        return result
 
 
 class Llama(nn.Module):

@@ -1,0 +1,3 @@
+python: "3.11"
+packages: [torch==2.5.1, numpy==1.26.4]
+size: 5 GB
