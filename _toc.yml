@@ -7,6 +7,7 @@ parts:
       - file: book/cases/inplace-cross-entropy
       - file: book/cases/swiglu-checkpoint-amp
       - file: book/cases/fp8-pipeline-nan
+      - file: book/cases/selective-checkpoint-oom
   - caption: Manual
     chapters:
       - file: book/manual/running
@@ -15,5 +16,6 @@ parts:
           - file: book/manual/api/cross-entropy
           - file: book/manual/api/swiglu
           - file: book/manual/api/fp8-linear
+          - file: book/manual/api/memory
       - file: book/manual/records
       - file: book/manual/adding-a-chapter

@@ -7,9 +7,11 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from badgrad.fixes.checkpointing import checkpoint_blocks
     from badgrad.fixes.cross_entropy import CrossEntropyLoss, cross_entropy
     from badgrad.fixes.fp8_linear import Fp8Linear
     from badgrad.fixes.linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
+    from badgrad.fixes.memory_estimate import estimate_memory
     from badgrad.fixes.swiglu import SwiGLU
 
 __all__ = [
@@ -17,7 +19,9 @@ __all__ = [
     "Fp8Linear",
     "LinearCrossEntropyLoss",
     "SwiGLU",
+    "checkpoint_blocks",
     "cross_entropy",
+    "estimate_memory",
     "linear_cross_entropy",
 ]
 
@@ -30,6 +34,8 @@ _HOMES = {
     "Fp8Linear": "badgrad.fixes.fp8_linear",
     "LinearCrossEntropyLoss": "badgrad.fixes.linear_cross_entropy",
     "linear_cross_entropy": "badgrad.fixes.linear_cross_entropy",
+    "checkpoint_blocks": "badgrad.fixes.checkpointing",
+    "estimate_memory": "badgrad.fixes.memory_estimate",
 }
 
 
