@@ -1,0 +1,31 @@
+"""The smallest trigger of torch 2.0's assertion. It runs on today's torch too."""
+
+from collections.abc import Callable
+
+import torch
+import torch._dynamo
+from torch import Tensor
+
+
+def define_sine() -> torch.library.Library:
+    """`torch.ops.demo.sine` has a Python kernel, and lasts as long as the result."""
+    library = torch.library.Library("demo", "DEF")
+    library.define("sine(Tensor x) -> Tensor")
+    library.impl("sine", lambda x: x.sin(), "CPU")
+    library.impl("sine", lambda x: torch.empty_like(x), "Meta")  # A fake implementation.
+    return library
+
+
+def untraceable_caller(op: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    for _ in range(1):
+        torch._dynamo.graph_break()  # Dynamo cannot resume in a loop, so it drops the frame.
+    return op(x)
+
+
+def python_key_is_excluded_in_kernels() -> bool:
+    """Ask the dispatcher, from inside a Python kernel, what the failing line asks it."""
+    library = torch.library.Library("probe", "DEF")
+    library.define("ask(Tensor x) -> bool")
+    key = torch._C.DispatchKey.Python
+    library.impl("ask", lambda x: torch._C._dispatch_tls_local_exclude_set().has(key), "CPU")
+    return bool(torch.ops.probe.ask(torch.zeros(1)))
