@@ -114,14 +114,12 @@ def with_errors_suppressed() -> Outcome:
 
 def run_sine(*, python: bool = True, traceable: bool = False) -> Outcome:
     """No FSDP, no xformers, float32: one op under torch.compile."""
-    library = python_kernel.define_sine()
+    python_kernel.define_sine()
     op, x = (torch.ops.demo.sine if python else torch.ops.aten.sin), torch.arange(4.0)
     caller = (lambda op, x: op(x)) if traceable else python_kernel.untraceable_caller
-    outcome = attempt(
+    return attempt(
         lambda: torch.compile(caller, backend=recording_inductor)(op, x), x.double().sin()
     )
-    del library
-    return outcome
 
 
 def recording_inductor(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Any:
