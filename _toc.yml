@@ -8,6 +8,7 @@ parts:
       - file: book/cases/swiglu-checkpoint-amp
       - file: book/cases/fp8-pipeline-nan
       - file: book/cases/selective-checkpoint-oom
+      - file: book/cases/compile-fsdp-attention
   - caption: Manual
     chapters:
       - file: book/manual/running
@@ -17,5 +18,6 @@ parts:
           - file: book/manual/api/swiglu
           - file: book/manual/api/fp8-linear
           - file: book/manual/api/memory
+          - file: book/manual/api/attention
       - file: book/manual/records
       - file: book/manual/adding-a-chapter

@@ -7,6 +7,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from badgrad.fixes.attention import CausalSelfAttention
     from badgrad.fixes.checkpointing import checkpoint_blocks
     from badgrad.fixes.cross_entropy import CrossEntropyLoss, cross_entropy
     from badgrad.fixes.fp8_linear import Fp8Linear
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from badgrad.fixes.swiglu import SwiGLU
 
 __all__ = [
+    "CausalSelfAttention",
     "CrossEntropyLoss",
     "Fp8Linear",
     "LinearCrossEntropyLoss",
@@ -36,6 +38,7 @@ _HOMES = {
     "linear_cross_entropy": "badgrad.fixes.linear_cross_entropy",
     "checkpoint_blocks": "badgrad.fixes.checkpointing",
     "estimate_memory": "badgrad.fixes.memory_estimate",
+    "CausalSelfAttention": "badgrad.fixes.attention",
 }
 
 
