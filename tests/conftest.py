@@ -1,6 +1,7 @@
 """Tests run on CUDA where there is one, and under Triton's interpreter otherwise."""
 
 import os
+from contextlib import suppress
 
 import pytest
 import torch
@@ -8,6 +9,12 @@ from hypothesis import settings
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+else:
+    from badgrad.fixes.attention_kernels import load_xformers
+
+    # Whichever test imports xformers first decides whether its CUDA extension loads.
+    with suppress(ImportError):
+        load_xformers()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
