@@ -27,6 +27,10 @@ LOGS = {
     "swiglu-checkpoint-amp": "torch.utils.checkpoint.CheckpointError: torch.utils.checkpoint: "
     "A different number of tensors was saved during the original forward and recomputation.",
     "fp8-pipeline-nan": "step 1 | train/Loss: NaN | lr 3.0e-4",
+    "selective-checkpoint-oom": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate "
+    "112.00 MiB. GPU 3 has a total capacity of 23.68 GiB of which 9.81 MiB is free.",
+    "compile-fsdp-attention": 'File "/opt/env/torch/_subclasses/meta_utils.py", line 175, in '
+    "meta_tensor    assert not torch._C._dispatch_tls_local_exclude_set().has(",
 }
 PREFIXES = [
     "",

@@ -116,9 +116,9 @@ class HeadLoss(torch.autograd.Function):
             release_saved_tensors(ctx)
             scale = grad_loss
         else:
-            hidden, head, *rest = ctx.saved_tensors
+            hidden, head, bias, target, weight = ctx.saved_tensors
             run = opaque_chunks if torch.compiler.is_compiling() else run_chunks
-            grads = run(hidden, head, wants, *rest, grad_loss, *ctx.options)[2:]
+            grads = run(hidden, head, wants, bias, target, weight, grad_loss, *ctx.options)[2:]
             scale = grad_loss.new_ones(())
         scaled = [
             scale_gradient(grad, scale, dtype) if want else None
