@@ -42,6 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
     build = add("build", "Execute what changed, and build DIR/html.", "build", "jupyter_book")
     lab = add("lab", "Open the notebooks in JupyterLab.", "lab", "jupyterlab")
     lab.add_argument("slug", nargs="?", metavar="SLUG", help="the chapter to open")
+    lab.epilog = "Other options, such as --allow-root or --port=8890, go to JupyterLab."
     record = add("record", "Run chapters on a GPU, and store their outputs.", "record")
     record.add_argument(
         "--pinned",
@@ -72,7 +73,11 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = make_parser().parse_args(argv)
+    parser = make_parser()
+    args, unknown = parser.parse_known_args(argv)
+    if unknown and args.name != "lab":
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    args.jupyter_options = unknown
     # Unwind as for Ctrl-C, so that the kernel is stopped and partial files are removed.
     for stop in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(stop) != signal.SIG_IGN:  # As under nohup.

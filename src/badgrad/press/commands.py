@@ -55,7 +55,7 @@ def build(book: Book, args: Namespace) -> None:
 
 
 def lab(book: Book, args: Namespace) -> None:
-    open_lab(book, book.select([args.slug])[0] if args.slug else None)
+    open_lab(book, book.select([args.slug])[0] if args.slug else None, args.jupyter_options)
 
 
 def record(book: Book, args: Namespace) -> None:

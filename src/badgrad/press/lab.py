@@ -25,8 +25,8 @@ def workspace(book: Book) -> Path:
     return root
 
 
-def open_lab(book: Book, chapter: Chapter | None) -> NoReturn:
+def open_lab(book: Book, chapter: Chapter | None, extra_options: list[str]) -> NoReturn:
     root = workspace(book)
     page = "notebooks" if chapter is None else f"notebooks/{chapter.slug}.ipynb"
     options = [f"--ServerApp.root_dir={root}", f"--LabApp.default_url=/lab/tree/{page}"]
-    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options])
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *extra_options])
