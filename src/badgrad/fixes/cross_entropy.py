@@ -175,9 +175,11 @@ def backward_kernel(
     )
     row_start = row * row_stride
     body_start, n_before, n_body, edge_cols = split_row(row_start, n_classes, LANES, VECTOR)
+    # Limits, not `mask & counted`, which Triton 3.9's interpreter turns into integers.
+    n_read, n_body_read = tl.where(counted, n_classes, 0), tl.where(counted, n_body, 0)
 
     in_edge = edge_cols < n_classes
-    edge = load_logits(logits_ptr + row_start + edge_cols, in_edge & counted)
+    edge = load_logits(logits_ptr + row_start + edge_cols, edge_cols < n_read)
     edge_grad = tile_gradient(edge, edge_cols, in_edge, target, stats, weight_ptr, SMOOTH)
     tl.store(grad_ptr + row * n_classes + edge_cols, edge_grad, in_edge)
 
@@ -187,7 +189,7 @@ def backward_kernel(
     for start in range(0, n_body, LANES * VECTOR):
         offsets = start + tile
         cols, in_body = n_before + offsets, offsets < n_body
-        logits = load_logits(logits_ptr + body_start + offsets, in_body & counted)
+        logits = load_logits(logits_ptr + body_start + offsets, offsets < n_body_read)
         grad = tile_gradient(logits, cols, in_body, target, stats, weight_ptr, SMOOTH)
         tl.store(grad_ptr + grad_start + offsets, grad, in_body)
 
