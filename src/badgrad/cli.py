@@ -31,7 +31,7 @@ def make_parser() -> argparse.ArgumentParser:
             name, help=summary, description=summary, allow_abbrev=False
         )
         command.set_defaults(
-            name=name, action=f"commands:{action}", needs=[*NOTEBOOK_TOOLS, *needs]
+            name=name, action=f"press.commands:{action}", needs=[*NOTEBOOK_TOOLS, *needs]
         )
         return command
 
@@ -50,8 +50,22 @@ def make_parser() -> argparse.ArgumentParser:
         help="record old library versions instead; no GPU needed",
     )
     record.add_argument("--out", type=Path, metavar="DIR", help="default: book/evidence")
+    bench = add("bench", "Time the fixes beside their peers on a GPU, and store it.", "bench")
+    bench.set_defaults(action="bench.command:bench", needs=["yaml", "torch", "triton"])
+    bench.add_argument("names", nargs="*", metavar="NAME", help="default: every benchmark")
+    kept = bench.add_mutually_exclusive_group()
+    kept.add_argument("--out", type=Path, metavar="DIR", help="default: book/evidence")
+    kept.add_argument(
+        "--rehearse", action="store_true", help="run at toy sizes on the CPU, and keep nothing"
+    )
+    bench.add_argument(
+        "--timeout",
+        type=seconds,
+        default=120,
+        help="seconds a contender may take on one shape (default: 120)",
+    )
     explain = add("explain", "Name the chapters that match a log or traceback.", "explain")
-    explain.set_defaults(action="explain:explain", needs=["yaml"])
+    explain.set_defaults(action="press.explain:explain", needs=["yaml"])
     explain.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: stdin")
 
     for command in listing, explain:
@@ -91,7 +105,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
         from badgrad.press.book import Book
 
-        pkgutil.resolve_name(f"badgrad.press.{args.action}")(Book.find(), args)
+        pkgutil.resolve_name(f"badgrad.{args.action}")(Book.find(), args)
     except (BookError, OSError) as error:
         print(f"badgrad: {error}", file=sys.stderr)
         return 1

@@ -1,0 +1,1 @@
+"""`badgrad bench`: each fix timed beside its peers, and the records that this leaves."""

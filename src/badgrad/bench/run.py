@@ -1,0 +1,73 @@
+"""Run one part: the card's limits, then every contender on every case."""
+
+import pkgutil
+import platform
+import time
+from contextlib import suppress
+from importlib import metadata
+
+from badgrad.bench.benchmark import Benchmark
+from badgrad.bench.limits import LIMITS
+from badgrad.bench.parts import PARTS
+from badgrad.bench.records import Record, fingerprint
+from badgrad.bench.results import Result
+from badgrad.bench.worker import Worker, WorkerLostError
+from badgrad.press.storage import FORMAT, today
+
+PACKAGES = ["torch", "triton", "liger-kernel", "xformers", "torchao"]
+
+
+def run_part(name: str, worker: Worker, hardware: str) -> Record:
+    start, measured_code = time.monotonic(), fingerprint(name)
+    benchmark: Benchmark = pkgutil.resolve_name(PARTS[name])
+    limits = _measure_limits(worker)
+    results: list[Result] = []
+    lost: dict[str, str] = {}  # Not tried again: each attempt could cost a whole timeout.
+    for case in benchmark.toy_cases if worker.rehearse else benchmark.cases:
+        row = []
+        for contender in benchmark.contenders:
+            if contender not in lost:
+                try:
+                    row.append(worker.measure(PARTS[name], case, contender))
+                    continue
+                except WorkerLostError as error:
+                    lost[contender] = f"At {case}, and not tried after it: {error}"
+            row.append(Result(case, contender, "failed", lost[contender]))
+        outcomes = "; ".join(_outcome(result, worker.rehearse) for result in row)
+        print(f"  {case}: {outcomes}", flush=True)
+        results += row
+    return Record(
+        format=FORMAT,
+        name=name,
+        date=today(),
+        hardware=hardware,
+        versions=_versions(),
+        fingerprint=measured_code,
+        seconds=round(time.monotonic() - start),
+        limit=benchmark.limit,
+        limits=limits,
+        results=results,
+    )
+
+
+def _measure_limits(worker: Worker) -> dict[str, float]:
+    limits = {}
+    for name in LIMITS:
+        try:
+            limits[name] = worker.limit(name)
+        except WorkerLostError as error:
+            print(f"  No {name} rate. {error}", flush=True)
+    return limits
+
+
+def _outcome(result: Result, rehearse: bool) -> str:
+    timed = result.status == "ok" and not rehearse
+    return f"{result.contender} {f'{result.ms:.2f} ms' if timed else result.status}"
+
+
+def _versions() -> dict[str, str]:
+    versions = {"Python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

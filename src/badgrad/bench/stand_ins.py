@@ -1,0 +1,27 @@
+"""What the peers need in order to run on a CPU. Only a rehearsal uses these."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+from unittest.mock import patch
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from badgrad.reader.swiglu_costs import float_arguments
+
+
+@contextmanager
+def cpu_stand_ins() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(float_arguments())
+        with suppress(ImportError, OSError):  # The benchmark will list it as missing.
+            stack.enter_context(patch("xformers.ops.memory_efficient_attention", _attention))
+        yield
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, attn_bias: Any, op: Any) -> Tensor:
+    """xformers has no CPU kernel. This keeps its layout, and uses its mask."""
+    mask = attn_bias.materialize((query.shape[1], key.shape[1]), dtype=query.dtype)
+    query, key, value = (tensor.transpose(1, 2) for tensor in (query, key, value))
+    return F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2)

@@ -1,0 +1,98 @@
+"""Measure in a second process, so that a crash, a hang or a broken CUDA context costs little.
+
+One process serves the whole run unless it is lost, because starting one takes seconds.
+"""
+
+import multiprocessing
+import os
+import pkgutil
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from badgrad.bench.measure import Measurer, describe
+from badgrad.bench.meters import Meter, RehearsalMeter
+from badgrad.bench.results import Case, Result
+
+
+class WorkerLostError(Exception):
+    """The request ended its process. The next request starts another."""
+
+
+class Worker:
+    def __init__(self, rehearse: bool, timeout: int) -> None:
+        self.rehearse, self.timeout = rehearse, timeout
+        self.running: tuple[BaseProcess, Connection] | None = None
+
+    def limit(self, name: str) -> float:
+        return float(self._ask("limit", name))
+
+    def measure(self, benchmark: str, case: Case, contender: str) -> Result:
+        """`benchmark` is a name of the form module:attribute."""
+        result: Result = self._ask("measure", benchmark, case, contender)
+        return result
+
+    def stop(self) -> None:
+        if self.running:
+            (process, pipe), self.running = self.running, None
+            process.kill()
+            process.join()
+            pipe.close()
+
+    def _ask(self, *request: object) -> Any:
+        try:
+            pipe = self._connect()
+            pipe.send(request)
+            if pipe.poll(self.timeout):
+                done, answer = pipe.recv()
+            else:
+                done, answer = False, f"No answer in {self.timeout} s (see --timeout)"
+        except (EOFError, ConnectionError):
+            done, answer = False, "The process died: a crash, or out of host memory"
+        if not done:
+            self.stop()
+            raise WorkerLostError(answer)
+        return answer
+
+    def _connect(self) -> Connection:
+        if self.running is None:
+            context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs, self.rehearse))
+            process.start()
+            self.running = process, ours
+            theirs.close()
+            ours.recv()  # Starting up does not count against the first contender's time.
+        return self.running[1]
+
+
+def _serve(pipe: Connection, rehearse: bool) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The command stops this process.
+    with _measurer(rehearse) as measurer:
+        pipe.send("ready")
+        while True:
+            try:
+                action, name, *rest = pipe.recv()
+            except EOFError:
+                return
+            try:
+                if action == "limit":
+                    pipe.send((True, measurer.limit(name)))
+                else:
+                    pipe.send((True, measurer.measure(pkgutil.resolve_name(name), *rest)))
+            except Exception as error:
+                pipe.send((False, describe(error)))
+
+
+@contextmanager
+def _measurer(rehearse: bool) -> Iterator[Measurer]:
+    with ExitStack() as stack:
+        if rehearse:
+            os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+            from badgrad.bench.stand_ins import cpu_stand_ins  # Imports Triton, so not sooner.
+
+            stack.enter_context(cpu_stand_ins())
+        yield Measurer(RehearsalMeter() if rehearse else Meter(), toy=rehearse)
