@@ -42,7 +42,7 @@ class Measurer:
         except Exception as error:
             if isinstance(error, torch.OutOfMemoryError):
                 status = "out of memory"
-            detail = describe(error)
+            detail = ("" if self.loaded else "In the reference: ") + describe(error)
             if status == "failed" and detail not in self.reported:
                 self.reported.add(detail)
                 traceback.print_exception(error, limit=-3)

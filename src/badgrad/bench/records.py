@@ -1,12 +1,13 @@
 """Benchmark records: where they are, and whether they still describe the code."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from badgrad.bench.parts import PARTS
 from badgrad.bench.results import Case, Result
 from badgrad.press.book import Book
+from badgrad.press.errors import BookError
 from badgrad.press.hashing import code_digest, digest
 from badgrad.press.sources import modules_used
 from badgrad.press.storage import load_record
@@ -50,7 +51,7 @@ class Record:
 
 def _from_json(fields: dict[str, Any]) -> Result:
     case = Case(**fields["case"] | {"sizes": tuple(fields["case"]["sizes"])})
-    return Result(**fields | {"case": case, "times_ms": tuple(fields["times_ms"])})
+    return replace(Result(**fields), case=case, times_ms=tuple(fields["times_ms"]))
 
 
 def record_path(evidence: Path, name: str) -> Path:
@@ -60,7 +61,11 @@ def record_path(evidence: Path, name: str) -> Path:
 def read_records(evidence: Path | None = None) -> dict[str, Record | None]:
     """Each part's record, from the book's own evidence unless another folder is named."""
     evidence = evidence or Book.find().evidence
-    return {name: load_record(record_path(evidence, name), Record) for name in PARTS}
+    records = {name: load_record(record_path(evidence, name), Record) for name in PARTS}
+    for name, record in records.items():
+        if record and record.name != name:
+            raise BookError(f"{record_path(evidence, name)} is the record of {record.name}.")
+    return records
 
 
 def fingerprint(name: str) -> str:

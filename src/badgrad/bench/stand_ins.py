@@ -8,6 +8,7 @@ from unittest.mock import patch
 import torch.nn.functional as F
 from torch import Tensor
 
+from badgrad.fixes.attention_kernels import load_xformers
 from badgrad.reader.swiglu_costs import float_arguments
 
 
@@ -15,8 +16,13 @@ from badgrad.reader.swiglu_costs import float_arguments
 def cpu_stand_ins() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(float_arguments())
+        try:
+            load_xformers()
+        except (ImportError, OSError) as error:
+            print(f"  On a GPU, xformers' attention would be missing. {error}", flush=True)
         with suppress(ImportError, OSError):  # The benchmark will list it as missing.
             stack.enter_context(patch("xformers.ops.memory_efficient_attention", _attention))
+            stack.enter_context(patch("badgrad.bench.ops.attention.load_xformers"))
         yield
 
 

@@ -35,12 +35,16 @@ class Worker:
         result: Result = self._ask("measure", benchmark, case, contender)
         return result
 
-    def stop(self) -> None:
+    def stop(self, patience: float = 10) -> None:
+        """An idle process leaves when its pipe closes. A busy one is killed."""
         if self.running:
             (process, pipe), self.running = self.running, None
-            process.kill()
-            process.join()
             pipe.close()
+            try:
+                process.join(patience)
+            finally:
+                process.kill()
+                process.join()
 
     def _ask(self, *request: object) -> Any:
         try:
@@ -52,8 +56,11 @@ class Worker:
                 done, answer = False, f"No answer in {self.timeout} s (see --timeout)"
         except (EOFError, ConnectionError):
             done, answer = False, "The process died: a crash, or out of host memory"
+        except KeyboardInterrupt:
+            self.stop(patience=0)
+            raise
         if not done:
-            self.stop()
+            self.stop(patience=0)
             raise WorkerLostError(answer)
         return answer
 

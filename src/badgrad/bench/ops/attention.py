@@ -8,6 +8,7 @@ from torch import Tensor, nn
 import badgrad
 from badgrad.bench.benchmark import Benchmark, Build, module_inputs, module_trial
 from badgrad.bench.results import OURS, Case
+from badgrad.fixes.attention_kernels import load_xformers
 
 
 class PlainAttention(nn.Module):
@@ -36,7 +37,8 @@ class XformersAttention(PlainAttention):
     """xformers picks its own kernel, or is given the one that torch.compile can trace."""
 
     def __init__(self, dim: int, heads: int, flash: bool = False) -> None:
-        import xformers.ops as xops
+        load_xformers()
+        import xformers.ops as xops  # type: ignore[import-untyped]
 
         super().__init__(dim, heads)
         self.attend, self.mask = xops.memory_efficient_attention, xops.LowerTriangularMask()

@@ -22,7 +22,7 @@ def ours(inputs: int, outputs: int) -> nn.Module:
 
 
 def torchao_layer(inputs: int, outputs: int) -> nn.Module:
-    from torchao.float8 import convert_to_float8_training
+    from torchao.float8 import convert_to_float8_training  # type: ignore[import-untyped]
 
     layer: nn.Module = convert_to_float8_training(plain(inputs, outputs))
     return layer

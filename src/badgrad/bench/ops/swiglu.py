@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 import badgrad
 from badgrad.bench.benchmark import Benchmark, Build, Trial, module_inputs, module_trial
 from badgrad.bench.results import OURS, Case
+from badgrad.fixes.attention_kernels import load_xformers
 from badgrad.reader.swiglu_costs import liger_block, saved_bytes
 
 
@@ -26,7 +28,10 @@ class EagerSwiGLU(nn.Module):
 
 
 def xformers_block(width: int, hidden: int) -> nn.Module:
-    from xformers.ops import SwiGLU
+    # Only attention needs the extension, but the first import decides whether it loads.
+    with suppress(ImportError):
+        load_xformers()
+    from xformers.ops import SwiGLU  # type: ignore[import-untyped]
 
     block: nn.Module = SwiGLU(width, hidden, bias=False)
     return block

@@ -1,0 +1,172 @@
+"""Every benchmark and contender at toy size, and what is made of a contender that fails."""
+
+import pkgutil
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+from bench_mocks import RIGHT, TOY, doing, raising
+from torch.utils.flop_counter import FlopCounterMode
+
+from badgrad.bench.limits import LIMITS
+from badgrad.bench.machine_code import load_bits
+from badgrad.bench.measure import Measurer, worst_error
+from badgrad.bench.meters import Meter, RehearsalMeter
+from badgrad.bench.ops import attention, cross_entropy
+from badgrad.bench.parts import PARTS
+from badgrad.bench.results import OURS, Case
+from badgrad.bench.stand_ins import cpu_stand_ins
+from badgrad.fixes import fp8_cache
+from badgrad.reader.traffic import count_traffic
+from support import DEVICE
+
+BENCHMARKS = {name: pkgutil.resolve_name(home) for name, home in PARTS.items()}
+
+
+@pytest.fixture
+def measurer():
+    return Measurer(Meter() if DEVICE == "cuda" else RehearsalMeter(), toy=True)
+
+
+def toy_trial(name, contender):
+    benchmark = BENCHMARKS[name]
+    case = benchmark.toy_cases[-1]
+    with torch.device(DEVICE):
+        inputs = benchmark.make_inputs(case)
+        return benchmark.contenders[contender](case, inputs), inputs
+
+
+@pytest.mark.parametrize(
+    ("name", "contender"), [(name, c) for name in PARTS for c in BENCHMARKS[name].contenders]
+)
+def test_every_contender_is_right_and_is_timed(measurer, monkeypatch, name, contender):
+    if DEVICE == "cpu":  # Generating C++ takes seconds a graph. A rehearsal does it.
+        monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    benchmark = BENCHMARKS[name]
+    with cpu_stand_ins() if DEVICE == "cpu" else nullcontext():
+        results = [measurer.measure(benchmark, case, contender) for case in benchmark.toy_cases]
+    if results[0].status == "missing" and not contender.startswith(OURS):
+        pytest.skip(results[0].detail)
+    for result in results:
+        assert result.status == "ok", result.detail
+        assert len(result.times_ms) == 2 and result.rate > 0
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_the_real_shapes_run_and_their_work_is_as_stated(name):
+    benchmark = BENCHMARKS[name]
+    for case in benchmark.cases[-1:]:
+        with torch.device("meta"):
+            inputs = benchmark.make_inputs(case)
+            step = benchmark.reference(case, inputs).prepare()
+        assert step()[1].shape == inputs[0].shape
+        if benchmark.limit == "copy":
+            assert benchmark.work(case) == 3 * inputs[0].to(getattr(torch, case.dtype)).nbytes
+            continue
+        counter = FlopCounterMode(display=False)
+        counter.mod_tracker = nullcontext()  # Its hooks cannot follow a leaf input.
+        counter.mod_tracker.parents = {"Global"}
+        with counter:
+            step()
+        # The reference also multiplies the half of attention's square that is masked.
+        masked = 6 * 8192**2 * 4096 if name == "attention" else 0
+        assert counter.get_total_flops() == benchmark.work(case) + masked
+
+
+def test_the_logits_are_handed_over():
+    trial, (logits, _) = toy_trial("cross-entropy", OURS)
+    before, step = logits.clone(), trial.prepare()
+    with count_traffic() as traffic:
+        step()
+    assert logits.nbytes <= traffic.peak_bytes < 1.5 * logits.nbytes
+    assert torch.equal(logits, before)
+
+
+def test_a_loss_that_forgets_the_softmax_gradient_is_wrong(measurer):
+    def forgetful(logits, target):
+        return (logits.detach().logsumexp(1) - logits.gather(1, target[:, None])[:, 0]).mean()
+
+    contenders = {"x": cross_entropy.handing_over(lambda: forgetful)}
+    benchmark = replace(cross_entropy.BFLOAT16, contenders=contenders)
+    assert measurer.measure(benchmark, Case((8, 131072)), "x").status == "wrong"
+
+
+def test_the_fp8_weight_is_cast_once_in_every_step(monkeypatch):
+    casts, cast = [], fp8_cache.fp8_cast
+    monkeypatch.setattr(fp8_cache, "fp8_cast", lambda *args: casts.append(1) or cast(*args))
+    trial, _ = toy_trial("fp8-linear", OURS)
+    for _ in range(2):
+        trial.prepare()()
+    assert len(casts) == 2
+
+
+def test_xformers_accepts_our_call_and_lacks_only_a_cpu_kernel(monkeypatch):
+    pytest.importorskip("xformers.ops")
+    monkeypatch.setattr(attention, "load_xformers", lambda: None)
+    with pytest.raises(NotImplementedError, match="No operator found"):
+        attention.XformersAttention(64, 2).bfloat16()(torch.zeros(1, 16, 64).bfloat16())
+
+
+@pytest.mark.parametrize(
+    ("build", "status", "detail"),
+    [
+        (doing(lambda x: 2.01 * x), "wrong", "error 0.005, tolerance 0.001"),
+        (doing(lambda x: x * torch.nan), "wrong", "error nan, tolerance 0.001"),
+        (raising(ImportError("no /a/b-1.0/c.so")), "missing", "ImportError: no c.so"),
+        (doing(raising(ImportError("late"))), "failed", "ImportError: late"),
+        (
+            doing(raising(torch.OutOfMemoryError("full"))),
+            "out of memory",
+            "OutOfMemoryError: full",
+        ),
+        (doing(raising(ValueError("two\nlines"))), "failed", "ValueError: two lines"),
+    ],
+)
+def test_a_failure_is_a_result_and_the_next_contender_runs(measurer, build, status, detail):
+    benchmark = replace(TOY, contenders={"bad": build, "good": RIGHT})
+    bad, good = (measurer.measure(benchmark, TOY.cases[0], c) for c in benchmark.contenders)
+    assert (bad.status, bad.detail, good.status) == (status, detail, "ok")
+
+
+def test_a_failure_of_the_reference_is_not_blamed_on_the_contender(measurer):
+    benchmark = replace(TOY, reference=raising(ValueError("no")))
+    assert measurer.measure(benchmark, TOY.cases[0], OURS).detail.startswith("In the reference")
+
+
+@pytest.mark.parametrize("position", range(4))
+def test_every_result_of_a_step_is_checked(position):
+    expected = [torch.ones(3) for _ in range(4)]
+    actual = [tensor * (2 if i == position else 1) for i, tensor in enumerate(expected)]
+    assert worst_error(actual, expected) > 0.7 and worst_error(expected, expected) == 0
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_limits(measurer, name):
+    assert measurer.limit(name) > 0
+
+
+def test_neither_warming_up_nor_preparing_is_timed(monkeypatch):
+    now, steps = [0.0], iter(range(1, 7))
+    monkeypatch.setattr("badgrad.bench.meters.time.perf_counter", lambda: now[0])
+
+    def spend(seconds):
+        now[0] += seconds
+
+    def prepare():
+        spend(100)
+        return lambda: spend(next(steps))
+
+    assert RehearsalMeter().times_ms(prepare, 4) == (3000, 4000, 5000, 6000)
+
+
+@pytest.mark.gpu
+def test_peak_memory_leaves_out_what_was_held():
+    held = torch.empty(2**20, dtype=torch.uint8, device="cuda")
+    assert Meter().peak_bytes(held.clone) == held.nbytes
+
+
+def test_load_widths():
+    names = ["LDG.E.128", "LDG.E.EL.64.CONSTANT", "LDG.E", "LDG.E.U16", "LDG.E.LTC128B.S8"]
+    assert list(map(load_bits, names)) == [128, 64, 32, 16, 8]
