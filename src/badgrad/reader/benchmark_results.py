@@ -62,7 +62,7 @@ def _if_fresh(record: Record | None) -> Record | None:
 
 def _limits(record: Record) -> str:
     rates = [
-        f"{name} {rate / 1e12:.3g} {'TB/s' if name == 'copy' else 'TFLOP/s'}"
+        f"{name} {rate / 1e12:.4g} {'TB/s' if name == 'copy' else 'TFLOP/s'}"
         for name, rate in record.limits.items()
     ]
     return f"The card reached: {', '.join(rates)}." if rates else ""
@@ -73,21 +73,16 @@ def _show_case(record: Record, note: str) -> None:
     for result in record.results:
         rows[result.contender] = {"ms": result.status}
         if result.status == "ok":
-            low, high = result.spread
             rows[result.contender] = {
-                "ms": f"{result.ms:.2f} ({low:.2f} to {high:.2f})",
+                "ms": _time(result),
                 f"of {record.limit}": _share(record, result),
                 "peak MiB": _mebibytes(result.peak_bytes),
-                "error": f"{result.error:.1e}",
+                "error": f"{result.error:.2%}",
             } | ({"saved MiB": _mebibytes(result.saved_bytes)} if result.saved_bytes else {})
     show_table(rows, corner=f"{note}{record.cases[0]}")
 
 
 def _show_sweep(record: Record, note: str) -> None:
-    def time(result: Result) -> str:
-        low, high = result.spread
-        return f"{result.ms:.2f} ±{(high - low) / 2:.2f}"
-
     def table(corner: str, results: list[Result], text: Callable[[Result], str]) -> None:
         rows: dict[str, dict[str, str]] = {}
         for result in results:
@@ -96,9 +91,16 @@ def _show_sweep(record: Record, note: str) -> None:
         show_table(rows, corner=note + corner)
 
     scaled = [result for result in record.results if result.case.scale != 1]
-    table("ms, unscaled", [result for result in record.results if result.case.scale == 1], time)
-    table("ms, scaled", scaled, time)
+    table(
+        "ms, unscaled", [result for result in record.results if result.case.scale == 1], _time
+    )
+    table("ms, scaled", scaled, _time)
     table("peak MiB, scaled", scaled, lambda result: _mebibytes(result.peak_bytes))
+
+
+def _time(result: Result) -> str:
+    low, high = result.spread
+    return f"{result.ms:.2f}\N{NO-BREAK SPACE}±{(high - low) / 2:.2f}"
 
 
 def _share(record: Record, result: Result) -> str:
