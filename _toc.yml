@@ -19,5 +19,6 @@ parts:
           - file: book/manual/api/fp8-linear
           - file: book/manual/api/memory
           - file: book/manual/api/attention
+      - file: book/manual/benchmarks
       - file: book/manual/records
       - file: book/manual/adding-a-chapter

@@ -7,6 +7,10 @@ on:
       chapters:
         description: Slugs to record, separated by spaces. Empty for all.
         default: ""
+      bench:
+        description: Run the benchmarks first. They need a card with 80 GB.
+        type: boolean
+        default: true
 
 permissions:
   contents: read
@@ -17,20 +21,27 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+      - name: Benchmark
+        if: inputs.bench
+        run: |
+          source scripts/_setup
+          badgrad bench
       - name: Record
+        if: ${{ !cancelled() }}
         env:
           CHAPTERS: ${{ inputs.chapters }}
         run: |
           source scripts/_setup
           read -ra slugs <<<"$CHAPTERS"
-          badgrad record --out _build/evidence -- "${slugs[@]}"
+          badgrad record -- "${slugs[@]}"
       - name: Test on CUDA
+        if: ${{ !cancelled() }}
         run: .venv/bin/pytest tests/fixes tests/reader
-      - name: Keep the records, to be committed under book/evidence
+      - name: Keep the records, to be committed
         if: always()
         uses: actions/upload-artifact@v4
         with:
           name: records
           path: |
-            _build/evidence
+            book/evidence
             _build/executed

@@ -1,11 +1,12 @@
 """What a cast to FP8 costs, and a step of a layer that uses it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
-from triton.testing import do_bench
 
+from badgrad.reader.timing import milliseconds
 from badgrad.reader.traffic import count_traffic
 
 CastFunction = Callable[[Tensor, torch.dtype, bool], object]
@@ -20,7 +21,7 @@ def count_cast(cast: CastFunction, x: Tensor) -> dict[str, object]:
 
 
 def time_cast(cast: CastFunction, x: Tensor) -> str:
-    return _milliseconds(lambda: cast(x, torch.float8_e4m3fn, True))
+    return milliseconds(lambda: partial(cast, x, torch.float8_e4m3fn, True))
 
 
 def time_step(layer: nn.Module, x: Tensor, microbatches: int) -> str:
@@ -33,10 +34,4 @@ def time_step(layer: nn.Module, x: Tensor, microbatches: int) -> str:
         for _ in range(microbatches):
             torch.autograd.grad(layer(x), [x, *layer.parameters()], grad)
 
-    return _milliseconds(step)
-
-
-def _milliseconds(work: Callable[[], object]) -> str:
-    """On a GPU: the median, and the 20th to the 80th percentile."""
-    median, low, high = do_bench(work, rep=500, quantiles=[0.5, 0.2, 0.8])
-    return f"{median:.3f} ({low:.3f} to {high:.3f})"
+    return milliseconds(lambda: step)

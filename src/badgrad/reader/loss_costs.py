@@ -1,12 +1,13 @@
 """What a loss costs, forward and backward, when its logits are a temporary."""
 
-import statistics
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
+from badgrad.reader.timing import milliseconds
 from badgrad.reader.traffic import count_traffic
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -25,14 +26,11 @@ def count_costs(loss_fn: Loss, logits: Tensor, target: Tensor) -> dict[str, obje
 
 
 def time_costs(loss_fn: Loss, logits: Tensor, target: Tensor) -> dict[str, object]:
-    """On a GPU: the median and range of 20 steps, after 5 that warm up."""
-    costs: dict[str, object] = {}
-    for column, scale in ("ms", 1.0), ("ms, scaled loss", 0.5):
-        times = [
-            _milliseconds(_prepare_step(loss_fn, logits, target, scale)) for _ in range(25)
-        ][5:]
-        costs[column] = f"{statistics.median(times):.2f} ({min(times):.2f} to {max(times):.2f})"
-    return costs
+    """On a GPU, with and without a loss scale."""
+    return {
+        column: milliseconds(partial(_prepare_step, loss_fn, logits, target, scale))
+        for column, scale in (("ms", 1.0), ("ms, scaled loss", 0.5))
+    }
 
 
 def _prepare_step(
@@ -42,12 +40,3 @@ def _prepare_step(
     copy = [logits.detach().requires_grad_().clone()]
     edge = get_gradient_edge(copy[0])
     return lambda: torch.autograd.grad(loss_fn(copy.pop(), target) * scale, [edge])
-
-
-def _milliseconds(step: Callable[[], object]) -> float:
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    start.record()
-    step()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end))

@@ -1,9 +1,9 @@
 """What a SwiGLU block saves, moves and multiplies in a training step, and Liger's block."""
 
-import statistics
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -16,6 +16,8 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 from triton.runtime import interpreter
 
+from badgrad.bench.meters import Meter
+from badgrad.reader.timing import milliseconds
 from badgrad.reader.traffic import count_traffic
 
 
@@ -83,23 +85,9 @@ def count_costs(block: nn.Module, x: Tensor, hidden_features: int) -> dict[str, 
 
 
 def time_costs(block: nn.Module, x: Tensor) -> dict[str, object]:
-    """On a GPU: the median and range of 20 steps after 5 that warm up, and a step's peak."""
-    upstream = torch.randn_like(x)
-    times = []
-    for _ in range(25):
-        torch.cuda.reset_peak_memory_stats()
-        held = torch.cuda.memory_allocated()
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        start.record()
-        _step(block, x, upstream)
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end))
-    times = times[5:]
-    return {
-        "ms": f"{statistics.median(times):.2f} ({min(times):.2f} to {max(times):.2f})",
-        "peak MiB": (torch.cuda.max_memory_allocated() - held) // 2**20,
-    }
+    """On a GPU: a step's time, and its peak memory."""
+    step = partial(_step, block, x, torch.randn_like(x))
+    return {"ms": milliseconds(lambda: step), "peak MiB": Meter().peak_bytes(step) // 2**20}
 
 
 def _step(block: nn.Module, x: Tensor, upstream: Tensor) -> None:
