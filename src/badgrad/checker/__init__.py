@@ -1,0 +1,1 @@
+"""`badgrad.check`: run code under changes that must not matter, and compare."""

@@ -1,0 +1,85 @@
+"""Dispatch modes: watch the ops that code runs, or change the memory that it is given."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from badgrad.checker.private import TorchDispatchMode
+from badgrad.checker.tensors import norm
+
+EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+ALLOCATING = EMPTY | {"zeros", "zeros_like", "new_zeros", "clone", "_to_copy"}
+ROUNDING = {"round", "floor", "ceil", "trunc", "sign", "sgn", "bucketize", "argmax", "argmin"}
+KINKED = {
+    "relu", "leaky_relu", "threshold", "hardtanh", "hardshrink", "softshrink", "hardswish",
+    "hardsigmoid", "abs", "topk", "sort", "gt", "ge", "lt", "le", "maximum", "minimum",
+}  # fmt: skip
+KINKED_FAMILIES = ("max", "min", "clamp", "margin", "prelu", "rrelu", "rnn", "grid_sampler")
+
+
+class Mode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = op(*args, **(kwargs or {}))
+        if isinstance(op, torch._ops.OpOverload):
+            self.after(op.overloadpacket.__name__.rstrip("_"), args, result)
+        return result
+
+    def after(self, name: str, args: Any, result: Any) -> None:
+        raise NotImplementedError
+
+
+class Fill(Mode):
+    """Fill every `empty` tensor with zeros, or with poison."""
+
+    def __init__(self, poison: bool) -> None:
+        super().__init__()
+        self.poison = poison
+
+    def after(self, name: str, args: Any, result: Any) -> None:
+        if name in EMPTY and result.layout == torch.strided:
+            if not self.poison:
+                result.zero_()
+            elif result.is_floating_point() or result.is_complex():
+                result.fill_(math.nan)
+            else:  # 0xFF is NaN in FP8. Wider integers may be indices, and must stay small.
+                result.fill_(255 if result.dtype == torch.uint8 else 1)
+
+
+class Roomy(Mode):
+    """Over-allocate, for kernels that walk a dense buffer with their input's wider strides."""
+
+    def after(self, name: str, args: Any, result: Any) -> None:
+        if name in ALLOCATING and type(result) is Tensor and result.layout == torch.strided:
+            storage = result.untyped_storage()
+            if storage.resizable():
+                storage.resize_(3 * storage.nbytes())
+
+
+class Watch(Mode):
+    """Note the dtypes in use, whether the code has kinks, and the values that it rounds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.dtypes: set[torch.dtype] = set()
+        self.kinked = False
+        self.rounded: list[float] = []
+
+    def after(self, name: str, args: Any, result: Any) -> None:
+        source = args[1] if name == "copy" else args[0] if args else None
+        if not isinstance(source, Tensor) or not source.is_floating_point() or source.is_meta:
+            return
+        family = "softmax" not in name and any(part in name for part in KINKED_FAMILIES)
+        self.kinked |= name in KINKED or family
+        narrowed = False
+        if isinstance(result, Tensor):
+            self.dtypes.add(result.dtype)
+            narrow = result.element_size() == 1 or not result.is_floating_point()
+            narrowed = name in ("_to_copy", "copy") and narrow
+        if narrowed or name in ROUNDING or "fake_quant" in name or "fused_moving_avg" in name:
+            self.rounded.append(norm(source))

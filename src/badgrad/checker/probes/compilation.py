@@ -1,0 +1,62 @@
+"""Compiled code must agree with eager code."""
+
+import re
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from badgrad.checker.lab import Lab, NotCheckedError
+from badgrad.checker.private import fresh_compilation
+from badgrad.checker.subject import Results
+
+CHAPTER = "compile-fsdp-attention"
+NO_FAKE = re.compile("no fake impl|not support running with fake tensors", re.IGNORECASE)
+WRONG_FAKE = re.compile(r"expected size \d+==\d+, stride|wrong number of dimensions")
+DIFFERS = (
+    "A custom op's fake implementation or mutates_args does not describe its kernel, or the "
+    "code relies on Python state that the compiler freezes."
+)
+
+
+def compile_afresh(fn: Callable[..., Any], fullgraph: bool) -> Callable[..., Any]:
+    """Dynamo caches by code object, and stops compiling one that it has seen too often."""
+
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        return fn(*args, **kwargs)
+
+    fresh = FunctionType(entry.__code__.replace(), {}, closure=entry.__closure__)
+    return torch.compile(fresh, fullgraph=fullgraph, dynamic=False)
+
+
+def compiled(lab: Lab) -> None:
+    if lab.interpreted:
+        raise NotCheckedError("torch.compile cannot trace Triton's interpreter")
+    subject = lab.subject
+
+    def run(fullgraph: bool) -> Results:
+        fn = compile_afresh(subject.fn, fullgraph)
+        return subject.run(call=lambda inputs: subject.call(inputs, fn))
+
+    if subject.zero_empty_memory:
+        raise NotCheckedError("the code reads uninitialised memory")
+    with lab.trying("torch.compile"), fresh_compilation():
+        try:
+            got = run(fullgraph=True)
+        except Exception as error:
+            if NO_FAKE.search(str(error)):
+                cause = "A custom op has no fake implementation, so it cannot be compiled."
+                lab.crashed("forward", error, cause, CHAPTER)
+                return
+            if WRONG_FAKE.search(str(error)):
+                lab.crashed("a custom op", error, DIFFERS, CHAPTER)
+                return
+            got = run(fullgraph=False)  # A graph break is no fault.
+        # Fusion skips roundings, and a last bit can move a value across a rounding boundary.
+        floor = 0.1 if lab.ops.rounded else 4 * lab.floor
+        if lab.floor > 2e-3 and lab.ops.kinked:
+            floor = 0.3
+        lab.need_same_draws(lab.differences(got, floor=floor))
+        want = {**lab.plain, **lab.plain_buffers}
+        lab.compare({**got, **subject.buffers()}, want, cause=DIFFERS, floor=floor)

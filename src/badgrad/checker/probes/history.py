@@ -1,0 +1,127 @@
+"""Probes of what one call leaves behind for the next."""
+
+import torch
+
+from badgrad.checker.lab import Lab, NotCheckedError
+from badgrad.checker.state import overwrite
+from badgrad.checker.subject import GRADIENT, Results, Subject, Tensors, copies
+from badgrad.checker.tensors import another, distance, is_real, noise_like, norm, rms
+
+CHAPTER = "fp8-pipeline-nan"
+
+
+def load_buffers(subject: Subject, saved: Tensors) -> None:
+    for name, buffer in subject.buffers(persistent_only=True).items():
+        if name in saved:
+            buffer.data = saved[name].clone()
+
+
+def second_call(lab: Lab) -> None:
+    subject = lab.subject
+    with lab.trying("the very first call is compared with a later one"):
+        cause = "One-time work, such as autotuning or filling a cache, changes the result."
+        if not subject.zero_empty_memory:  # Or else the first call saw arbitrary memory.
+            lab.compare(lab.first, cause=cause)
+    for label, values in ("the same", None), ("other", lab.other_values()):
+        with lab.trying(f"an earlier call had {label} inputs"):
+            subject.reset()
+            declared = copies(subject.buffers(persistent_only=True))
+            subject.finish(subject.forward(values))
+            if lab.differences(subject.finish(subject.forward())):
+                # What the state dict holds is meant to carry over, so take that away.
+                subject.run(values)
+                load_buffers(subject, declared)
+                cause = (
+                    "A cache or workspace outside the state dict carries over between calls."
+                )
+                lab.compare(subject.finish(subject.forward()), cause=cause, chapter=CHAPTER)
+    with lab.trying("the first call ran under no_grad, as in a reentrant checkpoint"):
+        results = []
+        for grad_enabled in (False, True):
+            subject.reset()
+            with torch.set_grad_enabled(grad_enabled):
+                subject.forward()
+            results.append(subject.finish(subject.forward()))
+        if lab.differences(results[0]):  # Code may rightly ignore a call without gradients.
+            cause = "The no_grad path does not fill a cache that later calls trust."
+            lab.compare(results[0], results[1], cause=cause, chapter=CHAPTER)
+
+
+def two_forwards(lab: Lab) -> None:
+    subject, other = lab.subject, lab.other_values()
+    cause = (
+        "Per-call state lives on self or in a shared buffer, or backward replaces a gradient "
+        "that it should add to."
+    )
+    with lab.trying("two forwards run before either backward, as in a pipeline"):
+        want = subject.run()
+        then = subject.finish(subject.forward(other, seed=1))
+        for name in subject.weights:
+            parts = [g for r in (want, then) if (g := r[GRADIENT + name]) is not None]
+            want[GRADIENT + name] = sum(parts[1:], parts[0]) if parts else None
+        subject.reset()
+        first, second = subject.forward(), subject.forward(other, seed=1)
+        outputs = copies(first.outputs)
+        subject.backward(first)
+        subject.backward(second)
+        lab.compare({**outputs, **subject.take_gradients(first)}, want, cause=cause)
+
+
+def optimizer_step(lab: Lab) -> None:
+    subject = lab.subject
+    trained = {n: t for n, t in (subject.values | subject.weights).items() if t.requires_grad}
+    names = [
+        name for name, tensor in trained.items() if is_real(tensor) and not tensor.is_sparse
+    ]
+    if not names:
+        raise NotCheckedError("no real argument or parameter requires a gradient")
+    # Matrices go alone, so that a fresh bias does not hide an output that ignores them.
+    matrices = [name for name in names if name in subject.weights and trained[name].ndim > 1]
+    for group in filter(None, [matrices, [name for name in names if name not in matrices]]):
+        with lab.trying("forward, a fused optimizer step, forward"):
+            warm, cold = warm_and_cold(lab, group)
+            cause = "A cached copy of a weight is stale. Fused optimizers do not bump _version."
+            if lab.differences(warm, cold):
+                if lab.differences(*warm_and_cold(lab, [])):
+                    raise NotCheckedError("the code keeps state outside its state dict")
+                lab.compare(warm, cold, cause=cause, chapter=CHAPTER)
+            elif group is matrices and any(norm(lab.plain[GRADIENT + n]) for n in group):
+                moved = any(distance(warm[n], lab.plain[n]) for n in lab.differentiable)
+                if not moved and not lab.ops.rounded:
+                    unmoved = {lab.differentiable[0]: 1.0}
+                    lab.found(unmoved, cause, CHAPTER, "the step changes no output")
+
+
+def warm_and_cold(lab: Lab, group: list[str]) -> tuple[Results, Results]:
+    """Results after a step, and from the same weights in code that never saw the old ones."""
+    subject = lab.subject
+    subject.reset()
+    first = subject.forward()
+    subject.finish(first)
+    # The same tensor objects go in again, since a cache may be keyed on them.
+    inputs = {name: tensor.detach() for name, tensor in first.leaves.items()}
+    for name, tensor in inputs.items():
+        tensor.requires_grad_(first.leaves[name].requires_grad)
+    reusable = not any(distance(first.inputs[n], first.leaves[n]) for n in inputs)
+    if reusable and set(group) & set(inputs):
+        subject.finish(subject.invoke(inputs, inputs))
+    stepped = {name: (inputs | subject.weights)[name] for name in group}
+    for name, tensor in stepped.items():
+        if name in inputs:
+            change = (tensor - another(tensor, name)).nan_to_num(0, 0, 0)
+        else:
+            change = noise_like(tensor, f"step {name}") * (rms(tensor) or 0.1)
+        tensor.grad = torch.empty_like(tensor).copy_(change.detach())
+    if stepped:
+        optimizer = torch.optim.SGD(list(stepped.values()), lr=1.0, fused=True)
+        optimizer.step()
+        optimizer.zero_grad()
+    values, weights = copies(inputs), copies(subject.weights)
+    buffers = copies(subject.buffers(persistent_only=True))
+    again = reusable and set(group) & set(inputs)
+    warm = subject.finish(subject.invoke(inputs, inputs) if again else subject.forward(values))
+    subject.reset()
+    load_buffers(subject, buffers)
+    for name, weight in subject.weights.items():
+        overwrite(weight, weights[name])
+    return warm, subject.finish(subject.forward(values))

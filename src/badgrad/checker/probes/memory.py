@@ -1,0 +1,148 @@
+"""Probes of what the code writes, keeps and reads."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from badgrad.checker.lab import Lab
+from badgrad.checker.modes import Fill, Roomy
+from badgrad.checker.private import version
+from badgrad.checker.subject import Tensors, copies
+from badgrad.checker.tensors import dense_strides, is_real, laid_out, relative
+
+CHAPTER = "inplace-cross-entropy"
+LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
+    "transposed": lambda t: laid_out(t, dense_strides(t.shape[::-1])[::-1]),
+    "sliced": lambda t: laid_out(
+        t, [2 * step for step in dense_strides(t.shape)[:-1]] + [1] * min(t.ndim, 1), 16
+    ),
+    "every second element": lambda t: laid_out(t, [2 * n for n in dense_strides(t.shape)]),
+}
+
+
+def uninitialised(lab: Lab) -> None:
+    subject = lab.subject
+    with lab.trying("torch.empty returns NaN"):
+        with Fill(poison=False):
+            clean, again = subject.run(), subject.run()
+        with Fill(poison=True):
+            poisoned = subject.run()
+        # The plain runs saw arbitrary memory, so their noise is no measure here.
+        errors = {name: relative(poisoned[name], want) for name, want in clean.items()}
+        if any(e > 10 * relative(again[n], clean[n]) + lab.floor for n, e in errors.items()):
+            subject.zero_empty_memory = True
+            lab.calibrate()
+            cause = "Part of an empty tensor is read or returned, but never written."
+            lab.compare(poisoned, cause=cause)
+
+
+class Witness:
+    """Tensors as they were, to tell later which were written."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        self.tensors, self.before = tensors, copies(tensors)
+        self.versions = {name: version(tensor) for name, tensor in tensors.items()}
+
+    def written(self, declared_too: bool = False) -> dict[str, float]:
+        return {
+            name: error
+            for name, tensor in self.tensors.items()
+            if declared_too or version(tensor) == self.versions[name]
+            if (error := relative(tensor, self.before[name]))
+        }
+
+
+def writes(lab: Lab) -> None:
+    subject, witnesses = lab.subject, []
+    cause = "A kernel stores into memory that other ops may read, and autograd is not told."
+
+    def watched(inputs: Tensors) -> Tensors:
+        witnesses.append(Witness(inputs))
+        return subject.call(inputs)
+
+    with lab.trying("forward overwrites it"):
+        subject.reset()
+        forward = subject.forward(call=watched)
+        lab.found(witnesses[0].written(), cause, CHAPTER)
+        lab.trigger = "backward overwrites it"
+        # A kernel may skip its write when the gradient is 1, or copy one that is not dense.
+        upstream = subject.upstream(forward)
+        incoming = Witness({f"gradient arriving at {n}": g for n, g in upstream.items()})
+        visible = Witness(forward.outputs | forward.inputs | subject.weights)
+        subject.backward(forward, upstream)
+        lab.found(visible.written(), cause, CHAPTER)
+        shared = "Backward reuses its incoming gradient, which a residual branch also holds."
+        lab.found(incoming.written(declared_too=True), shared)
+    if not lab.findings or lab.findings[-1].probe != lab.probe:
+        saved_tensors(lab, cause)
+
+
+def saved_tensors(lab: Lab, cause: str) -> None:
+    subject = lab.subject
+
+    def unpack(witness: Witness) -> Tensor:
+        (tensor,) = witness.tensors.values()
+        # Batch norm saves its running statistics, but does not use them in training.
+        if all(tensor.data_ptr() != b.data_ptr() for b in subject.buffers().values()):
+            lab.found(witness.written(), cause, CHAPTER)
+        return tensor
+
+    def pack(tensor: Tensor) -> Witness:
+        return Witness({f"a saved tensor of shape {tuple(tensor.shape)}": tensor.detach()})
+
+    with lab.trying("it changes between being saved and being used"):
+        subject.reset()
+        with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
+            forward = subject.forward()
+        subject.backward(forward)
+
+
+def late_edit(lab: Lab) -> None:
+    subject = lab.subject
+    cause = "Backward reads a tensor kept on ctx or self. Use ctx.save_for_backward."
+    names = list(subject.values)
+    # One at a time where possible, since one refusal would hide the rest.
+    for group in filter(None, [*([name] for name in names[:3]), names[3:], lab.differentiable]):
+        with lab.trying(f"{', '.join(group)} edited in place between forward and backward"):
+            subject.reset()
+            forward = subject.forward()
+            for name in group:
+                tensor = (forward.inputs | forward.outputs)[name].detach()
+                tensor.mul_(0.5) if is_real(tensor) else tensor.zero_()
+            try:
+                subject.backward(forward)
+            except RuntimeError:  # Autograd noticed, as it should.
+                continue
+            lab.compare(subject.take_gradients(forward), cause=cause)
+
+
+def strides(lab: Lab) -> None:
+    subject = lab.subject
+    cause = "A kernel assumes contiguous memory. Pass it the strides, or call .contiguous()."
+    layouts = dict(LAYOUTS)
+    if not all(t.is_sparse or t.is_contiguous() for t in subject.values.values()):
+        layouts["contiguous"] = lambda t: laid_out(t, dense_strides(t.shape))
+    for label, layout in layouts.items():
+        with lab.trying(f"inputs: {label}"):
+            with Roomy():
+                got = subject.run(layout=layout)
+            lab.need_same_draws(lab.differences(got))
+            lab.compare(got, cause=cause)
+    for label, layout in LAYOUTS.items():
+        with lab.trying(f"incoming gradient: {label}"), Roomy():
+            subject.reset()
+            forward = subject.forward()
+            upstream = {n: layout(g).copy_(g) for n, g in subject.upstream(forward).items()}
+            lab.compare(subject.finish(forward, upstream), cause=cause)
+    with lab.trying("incoming gradient: expanded, as from .sum()"), Roomy():
+        results = []
+        for expanded in (True, False):
+            subject.reset()
+            forward = subject.forward()
+            upstream = {
+                name: laid_out(g, [0] * g.ndim if expanded else g.stride()).fill_(1)
+                for name, g in subject.upstream(forward).items()
+            }
+            results.append(subject.finish(forward, upstream))
+        lab.compare(results[0], results[1], cause=cause)

@@ -1,0 +1,177 @@
+"""Remember the caller's modules, tensors and generators, and put them back.
+
+The checker runs the caller's own objects. A deep copy would miss the modules that a function
+closes over, and would leave hooks and caches pointing at the originals.
+"""
+
+import inspect
+import random
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from badgrad.checker.nested import children
+from badgrad.checker.private import set_version, version
+from badgrad.checker.tensors import distance
+
+DEPTH = 4  # How far to follow objects that are not modules.
+
+
+class SavedTensor:
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.memory, self.values = tensor, tensor.data, tensor.detach().clone()
+        self.version, self.requires_grad = version(tensor), tensor.requires_grad
+        self.grad = tensor.grad if tensor.is_leaf else None
+
+    def rewind(self) -> None:
+        tensor = self.tensor
+        if tensor.is_leaf:
+            tensor.grad = None
+            tensor.data = self.memory
+            tensor.requires_grad_(self.requires_grad)
+        elif not self.requires_grad:  # A buffer, updated in place from an activation.
+            tensor.detach_()
+        if distance(self.memory, self.values):
+            overwrite(tensor, self.values)
+
+
+def overwrite(tensor: Tensor, values: Tensor) -> None:
+    """Write, and say so, for the sake of caches that watch the version."""
+    tensor.data.copy_(values.detach())
+    torch.autograd.graph.increment_version(tensor)
+
+
+class Snapshot:
+    def __init__(self) -> None:
+        self.modules: dict[str, nn.Module] = {}
+        self.tensors: dict[int, SavedTensor] = {}
+        self.names: dict[int, str] = {}
+        self.generators: list[tuple[torch.Generator, Tensor]] = []
+        self.containers: list[tuple[Any, Any]] = []
+        self.seen: dict[int, object] = {}
+
+    def add(self, value: Any, name: str, depth: int = DEPTH, owned: bool = True) -> None:
+        """Remember what `value` reaches. A list that a function only refers to is left alone."""
+        if id(value) in self.seen or depth < 0 or isinstance(value, str | int | float | type):
+            return
+        self.seen[id(value)] = value
+        if isinstance(value, Tensor):
+            self.add_tensor(value, name)
+        elif isinstance(value, torch.Generator):
+            self.generators.append((value, value.get_state()))
+        elif isinstance(value, nn.Module):
+            self.add_module(value, name)
+        elif isinstance(value, partial):
+            self.add((value.func, value.args, value.keywords), name, depth, owned=False)
+        elif inspect.ismethod(value):
+            self.add(value.__self__, name, depth)
+        elif inspect.isfunction(value):
+            for label, referent in referents(value).items():
+                self.add(referent, label, depth - 1, owned=False)
+        elif isinstance(value, dict | list | tuple | set | deque):
+            if owned and not isinstance(value, tuple):
+                contents = dict(value) if isinstance(value, dict) else list(value)
+                self.containers.append((value, contents))
+            for _, suffix, child in children(value):
+                self.add(child, name + suffix, depth - 1, owned)
+        elif (owned or callable(value)) and has_own_state(value):
+            self.add(vars(value), name, depth)
+
+    def add_tensor(self, tensor: Tensor, name: str) -> None:
+        if nn.parameter.is_lazy(tensor):
+            raise ValueError(f"{name} is not initialised. Call the lazy module once first.")
+        if not tensor.is_meta and not tensor.is_inference():
+            self.tensors[id(tensor)], self.names[id(tensor)] = SavedTensor(tensor), name
+
+    def add_module(self, module: nn.Module, name: str) -> None:
+        while name in self.modules:
+            name += "'"
+        self.modules[name] = module
+        prefix = f"{name}." if name else ""
+        members = (
+            *module.named_parameters(recurse=False),
+            *module.named_buffers(recurse=False),
+            *module.named_children(),
+            *vars(module).items(),
+        )
+        self.containers.append((vars(module), dict(vars(module))))
+        for label, member in members:
+            self.add(member, prefix + label)
+
+    def rewind(self) -> None:
+        """Go back to the remembered state, but with no gradients."""
+        for container, contents in self.containers:
+            container.clear()
+            if isinstance(container, dict):
+                for key, value in contents.items():
+                    container[key] = value
+            else:
+                (container.update if isinstance(container, set) else container.extend)(contents)
+        for saved in self.tensors.values():
+            saved.rewind()
+        self.rewind_generators()
+
+    def rewind_generators(self) -> None:
+        for generator, state in self.generators:
+            generator.set_state(state)
+
+    def restore(self) -> None:
+        self.rewind()
+        for saved in self.tensors.values():
+            set_version(saved.tensor, saved.version)
+            if saved.grad is not None:
+                saved.tensor.grad = saved.grad
+
+
+def referents(function: Any) -> dict[str, object]:
+    """What a function closes over, and the modules, tensors and generators that it names."""
+    code, found = function.__code__, {}
+    for name in code.co_names:
+        if isinstance(function.__globals__.get(name), nn.Module | Tensor | torch.Generator):
+            found[name] = function.__globals__[name]
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:  # Not assigned yet.
+            continue
+    return found | {"default": function.__defaults__}
+
+
+def has_own_state(value: object) -> bool:
+    """Loggers, locks and the like belong to the process, and are not rewound."""
+    library = type(value).__module__.partition(".")[0]
+    foreign = library in sys.stdlib_module_names or library in ("triton", "torch")
+    return isinstance(value, SimpleNamespace) or (hasattr(value, "__dict__") and not foreign)
+
+
+def generators() -> list[torch.Generator]:
+    cuda = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    return [torch.default_generator, *cuda]
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    for generator in generators():
+        generator.manual_seed(seed)
+
+
+@contextmanager
+def keeping_random_state() -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()
+    states = [(generator, generator.get_state()) for generator in generators()]
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        for generator, state in states:
+            generator.set_state(state)

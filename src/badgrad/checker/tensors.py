@@ -1,0 +1,101 @@
+"""Measure tensors, and make the variants of them that probes pass in."""
+
+import math
+import zlib
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def is_real(tensor: Tensor) -> bool:
+    """Whether it holds floats that torch can do arithmetic on, which FP8 is not."""
+    return tensor.is_floating_point() and tensor.element_size() > 1
+
+
+def wide(tensor: Tensor) -> Tensor:
+    """The values as dense, real float64."""
+    tensor = tensor.detach().to_dense()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return tensor.double()
+
+
+def norm(tensor: Tensor | None) -> float:
+    """The L2 norm of the finite values."""
+    return 0.0 if tensor is None else wide(tensor).nan_to_num(0, 0, 0).norm().item()
+
+
+def rms(tensor: Tensor | None) -> float:
+    return 0.0 if tensor is None else norm(tensor) / math.sqrt(tensor.numel() or 1)
+
+
+def distance(got: Tensor | None, want: Tensor | None) -> float:
+    """L2 distance. A missing gradient counts as zeros, and NaN equals only NaN."""
+    if got is None or want is None:
+        present = want if got is None else got
+        return 0.0 if present is None else distance(wide(present), wide(present) * 0)
+    if got.shape != want.shape:
+        return math.inf
+    a, b = wide(got), wide(want).to(got.device)
+    gap = (a - b).masked_fill((a == b) | (a.isnan() & b.isnan()), 0).norm().item()
+    return math.inf if math.isnan(gap) else gap
+
+
+def relative(got: Tensor | None, want: Tensor | None) -> float:
+    return distance(got, want) / (norm(want) or norm(got) or 1.0)
+
+
+def noise_like(tensor: Tensor, key: str) -> Tensor:
+    """Normal values that depend only on `key` and the shape. No global generator moves."""
+    generator = torch.Generator().manual_seed(zlib.crc32(key.encode()))
+    dtype = torch.complex64 if tensor.is_complex() else torch.float32
+    values = torch.randn(tensor.shape, generator=generator, dtype=dtype, device="cpu")
+    return values.to(tensor.device)
+
+
+def jitter(tensor: Tensor, size: float, key: str) -> Tensor:
+    """Move each value as rounding would. Whole numbers are positions or labels, and stay."""
+    if not is_real(tensor) or tensor.is_sparse or bool((tensor == tensor.round()).all()):
+        return tensor
+    moved = (tensor.double() * (1 + size * noise_like(tensor, key).double())).to(tensor.dtype)
+    return moved.clamp(tensor.min(), tensor.max()) if tensor.numel() > 1 else moved
+
+
+def another(tensor: Tensor, key: str) -> Tensor:
+    """Other values that are as valid: probabilities stay so, and offsets stay in order."""
+    if tensor.is_sparse or tensor.numel() == 0:
+        return tensor
+    if is_real(tensor) and not bool((tensor == tensor.round()).all()):
+        shrunk = tensor * noise_like(tensor, key).sigmoid().add(1).div(2).to(tensor.dtype)
+        return shrunk.roll(1, 0) if tensor.ndim and tensor.requires_grad else shrunk
+    if tensor.ndim == 0 or tensor.is_floating_point() or tensor.is_complex():
+        return tensor
+    ascending = tensor.dtype != torch.bool and bool((tensor.diff() >= 0).all())
+    return tensor if ascending else tensor.roll(1, -1)
+
+
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(max(n, 1) for n in shape[i + 1 :]) for i in range(len(shape))]
+
+
+def laid_out(tensor: Tensor, strides: Sequence[int], offset: int = 0) -> Tensor:
+    """Room for `tensor` with these strides, and enough for a kernel that ignores them.
+
+    The gaps hold NaN, so that a stray read shows, or for integers 0, which is a valid index.
+    """
+    span = sum(max(n - 1, 0) * step for n, step in zip(tensor.shape, strides, strict=True))
+    size = offset + span + 1 + tensor.numel()
+    fill = math.nan if is_real(tensor) else 0
+    memory = torch.full((size,), fill, dtype=tensor.dtype, device=tensor.device)
+    return memory.as_strided(tensor.shape, tuple(strides), offset).detach()
+
+
+def same_layout(tensor: Tensor) -> Tensor:
+    """Room for a copy with the same strides, unless they make elements share memory."""
+    reach = 1
+    for step, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and step < reach:
+            return laid_out(tensor, dense_strides(tensor.shape))
+        reach += step * max(size - 1, 0)
+    return laid_out(tensor, tensor.stride())
