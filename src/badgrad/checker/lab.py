@@ -90,29 +90,27 @@ class Lab:
     def other_values(self) -> Tensors:
         return {name: another(t, name).detach() for name, t in self.subject.values.items()}
 
-    def dust(self, name: str, want: Observed) -> float:
+    def dust(self, name: str, want: Observed, floor: float = 0.0) -> float:
         """A gradient that is zero in theory holds the rounding error of larger ones."""
         tensor = want.get(name)
         if tensor is None or not name.startswith(GRADIENT):
             return 0.0
         largest = max(rms(t) for key, t in want.items() if key.startswith(GRADIENT))
-        return min(self.floor, 1e-2) / 10 * largest * math.sqrt(tensor.numel())
+        share = 1e-2 if max(floor, self.floor) > 2e-3 else self.floor / 10
+        return share * largest * math.sqrt(tensor.numel())
 
     def differences(
-        self,
-        got: Observed,
-        want: Observed | None = None,
-        floor: float = 0.0,
-        noise: Mapping[str, float] | None = None,
+        self, got: Observed, want: Observed | None = None, floor: float = 0.0
     ) -> dict[str, float]:
         """The relative error of each tensor that differs by more than noise explains."""
         want, errors = self.plain if want is None else want, {}
         for name in want:
             if name not in got or not (gap := distance(got[name], want[name])):
                 continue
-            spread = max(self.noise.get(name, 0), (noise or {}).get(name, 0))
-            allowed = max(floor, self.floor) * norm(want[name]) + MARGIN * spread
-            if gap > allowed and gap > allowed + self.dust(name, want):
+            allowed = max(floor, self.floor) * norm(want[name]) + MARGIN * self.noise.get(
+                name, 0
+            )
+            if gap > allowed and gap > allowed + self.dust(name, want, floor):
                 errors[name] = relative(got[name], want[name])
         return errors
 

@@ -5,13 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
+from badgrad.checker.nested import tensors_in
 from badgrad.checker.private import TorchDispatchMode
 from badgrad.checker.tensors import norm
 
 EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 ALLOCATING = EMPTY | {"zeros", "zeros_like", "new_zeros", "clone", "_to_copy"}
-ROUNDING = {"round", "floor", "ceil", "trunc", "sign", "sgn", "bucketize", "argmax", "argmin"}
+ROUNDING = {"round", "floor", "ceil", "trunc", "bucketize"}
+STEPS = {"sign", "sgn", "heaviside", "bernoulli", "argmax", "argmin"}
 KINKED = {
     "relu", "leaky_relu", "threshold", "hardtanh", "hardshrink", "softshrink", "hardswish",
     "hardsigmoid", "abs", "topk", "sort", "gt", "ge", "lt", "le", "maximum", "minimum",
@@ -26,7 +29,7 @@ class Mode(TorchDispatchMode):
         self, op: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = op(*args, **(kwargs or {}))
-        if isinstance(op, torch._ops.OpOverload):
+        if hasattr(op, "overloadpacket"):
             self.after(op.overloadpacket.__name__.rstrip("_"), args, result)
         return result
 
@@ -62,24 +65,51 @@ class Roomy(Mode):
 
 
 class Watch(Mode):
-    """Note the dtypes in use, whether the code has kinks, and the values that it rounds."""
+    """Note the dtypes in use, and where the code is not smooth.
+
+    `stepped` holds the norm of each tensor that goes into a step function. If one changes with
+    an input, the gradient of that input may be a straight-through estimate.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.dtypes: set[torch.dtype] = set()
-        self.kinked = False
-        self.rounded: list[float] = []
+        self.kinked = self.quantises = False
+        self.stepped: list[float] = []
+        self.decisions = WeakIdKeyDictionary()
 
     def after(self, name: str, args: Any, result: Any) -> None:
+        if decided := [self.decisions[a] for a in args if self.is_decision(a)]:
+            self.follow_decision(name, args, result, decided[0])
         source = args[1] if name == "copy" else args[0] if args else None
         if not isinstance(source, Tensor) or not source.is_floating_point() or source.is_meta:
             return
         family = "softmax" not in name and any(part in name for part in KINKED_FAMILIES)
-        self.kinked |= name in KINKED or family
-        narrowed = False
+        if name in KINKED or family:
+            self.kinked = True
+            for tensor in tensors_in(result, "").values():
+                if not tensor.is_floating_point():
+                    self.decisions[tensor] = norm(source)
+        quantises = name in ROUNDING or "fake_quant" in name or "fused_moving_avg" in name
         if isinstance(result, Tensor):
             self.dtypes.add(result.dtype)
-            narrow = result.element_size() == 1 or not result.is_floating_point()
-            narrowed = name in ("_to_copy", "copy") and narrow
-        if narrowed or name in ROUNDING or "fake_quant" in name or "fused_moving_avg" in name:
-            self.rounded.append(norm(source))
+            if name in ("_to_copy", "copy") and result.dtype != torch.bool:
+                quantises = result.element_size() == 1 or result.dtype == torch.int32
+        # bernoulli(p) samples from its input; dropout's bernoulli_(0.5) only overwrites it.
+        if quantises or (name in STEPS and (name != "bernoulli" or result is not source)):
+            self.quantises |= quantises
+            self.kinked = True
+            self.stepped.append(norm(source))
+
+    def is_decision(self, value: object) -> bool:
+        return isinstance(value, Tensor) and value in self.decisions
+
+    def follow_decision(self, name: str, args: Any, result: Any, source: float) -> None:
+        """A mask or an index is a step function once it becomes values, not when it selects."""
+        constants = not any(
+            isinstance(a, Tensor) and a.is_floating_point() and a.ndim for a in args[1:]
+        )
+        if name in ("_to_copy", "where", "scatter") and constants:
+            self.stepped.append(source)
+        elif isinstance(result, Tensor) and not result.is_floating_point():
+            self.decisions[result] = source

@@ -8,7 +8,7 @@ import inspect
 import random
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -23,6 +23,7 @@ from badgrad.checker.private import set_version, version
 from badgrad.checker.tensors import distance
 
 DEPTH = 4  # How far to follow objects that are not modules.
+GENERATORS = torch.Generator | random.Random | np.random.RandomState | np.random.Generator
 
 
 class SavedTensor:
@@ -54,19 +55,22 @@ class Snapshot:
         self.modules: dict[str, nn.Module] = {}
         self.tensors: dict[int, SavedTensor] = {}
         self.names: dict[int, str] = {}
-        self.generators: list[tuple[torch.Generator, Tensor]] = []
+        self.generators: list[Callable[[], object]] = []
         self.containers: list[tuple[Any, Any]] = []
         self.seen: dict[int, object] = {}
 
     def add(self, value: Any, name: str, depth: int = DEPTH, owned: bool = True) -> None:
         """Remember what `value` reaches. A list that a function only refers to is left alone."""
-        if id(value) in self.seen or depth < 0 or isinstance(value, str | int | float | type):
+        if id(value) in self.seen or depth < 0 or isinstance(value, str | int | float):
             return
         self.seen[id(value)] = value
         if isinstance(value, Tensor):
             self.add_tensor(value, name)
-        elif isinstance(value, torch.Generator):
-            self.generators.append((value, value.get_state()))
+        elif isinstance(value, GENERATORS):
+            self.generators.append(rewinder(value))
+        elif isinstance(value, type):
+            if issubclass(value, torch.autograd.Function):
+                self.add((value.forward, value.backward), name, DEPTH, owned=False)
         elif isinstance(value, nn.Module):
             self.add_module(value, name)
         elif isinstance(value, partial):
@@ -105,6 +109,8 @@ class Snapshot:
         self.containers.append((vars(module), dict(vars(module))))
         for label, member in members:
             self.add(member, prefix + label)
+        if not type(module).__module__.startswith("torch."):
+            self.add(inspect.getattr_static(module, "forward"), name)
 
     def rewind(self) -> None:
         """Go back to the remembered state, but with no gradients."""
@@ -120,8 +126,8 @@ class Snapshot:
         self.rewind_generators()
 
     def rewind_generators(self) -> None:
-        for generator, state in self.generators:
-            generator.set_state(state)
+        for rewind in self.generators:
+            rewind()
 
     def restore(self) -> None:
         self.rewind()
@@ -131,12 +137,25 @@ class Snapshot:
                 saved.tensor.grad = saved.grad
 
 
+def rewinder(generator: Any) -> Callable[[], object]:
+    if isinstance(generator, random.SystemRandom):  # It has no state.
+        return lambda: None
+    if isinstance(generator, random.Random):
+        return partial(generator.setstate, generator.getstate())
+    if isinstance(generator, np.random.Generator):
+        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+    return partial(generator.set_state, generator.get_state())
+
+
 def referents(function: Any) -> dict[str, object]:
-    """What a function closes over, and the modules, tensors and generators that it names."""
+    """What a function closes over, and the state and the neighbouring code that it names."""
     code, found = function.__code__, {}
     for name in code.co_names:
-        if isinstance(function.__globals__.get(name), nn.Module | Tensor | torch.Generator):
-            found[name] = function.__globals__[name]
+        value = function.__globals__.get(name)
+        is_code = inspect.isfunction(value) or isinstance(value, type)
+        nearby = is_code and value.__module__ == function.__module__
+        if nearby or isinstance(value, nn.Module | Tensor | GENERATORS):
+            found[name] = value
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:
             found[name] = cell.cell_contents

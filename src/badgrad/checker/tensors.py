@@ -37,6 +37,9 @@ def distance(got: Tensor | None, want: Tensor | None) -> float:
         return 0.0 if present is None else distance(wide(present), wide(present) * 0)
     if got.shape != want.shape:
         return math.inf
+    plain = got.layout == want.layout == torch.strided and got.dtype == want.dtype
+    if plain and got.device == want.device and is_real(got) and torch.equal(got, want):
+        return 0.0
     a, b = wide(got), wide(want).to(got.device)
     gap = (a - b).masked_fill((a == b) | (a.isnan() & b.isnan()), 0).norm().item()
     return math.inf if math.isnan(gap) else gap

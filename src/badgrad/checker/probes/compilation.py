@@ -26,7 +26,7 @@ def compile_afresh(fn: Callable[..., Any], fullgraph: bool) -> Callable[..., Any
     def entry(*args: Any, **kwargs: Any) -> Any:
         return fn(*args, **kwargs)
 
-    fresh = FunctionType(entry.__code__.replace(), {}, closure=entry.__closure__)
+    fresh = FunctionType(entry.__code__.replace(), globals(), closure=entry.__closure__)
     return torch.compile(fresh, fullgraph=fullgraph, dynamic=False)
 
 
@@ -54,7 +54,7 @@ def compiled(lab: Lab) -> None:
                 return
             got = run(fullgraph=False)  # A graph break is no fault.
         # Fusion skips roundings, and a last bit can move a value across a rounding boundary.
-        floor = 0.1 if lab.ops.rounded else 4 * lab.floor
+        floor = 0.1 if lab.ops.quantises else 4 * lab.floor
         if lab.floor > 2e-3 and lab.ops.kinked:
             floor = 0.3
         lab.need_same_draws(lab.differences(got, floor=floor))

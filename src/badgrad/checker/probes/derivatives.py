@@ -76,7 +76,7 @@ class Differences:
             overwrite(self.subject.weights[name], values[name])
         with Watch() as ops:
             outputs = self.subject.forward(values).outputs
-        return copies(outputs), ops.rounded
+        return copies(outputs), ops.stepped
 
     def slope(self, group: list[str], aligned: bool, stretch: float = 1.0) -> Slope:
         step = STEPS[self.lab.dtype] * stretch
@@ -85,7 +85,7 @@ class Differences:
             {n: (self.points[n] + sign * moves[n]).to(self.points[n].dtype) for n in group}
             for sign in (1, -1)
         )
-        (high, rounded_high), (low, rounded_low) = self.evaluate(plus), self.evaluate(minus)
+        (high, steps_high), (low, steps_low) = self.evaluate(plus), self.evaluate(minus)
         terms = [self.gradient(n) * (wide(plus[n]) - wide(minus[n])) for n in group]
         # An output without a gradient is a metric, unless it is all that a tensor feeds.
         cut = all(self.lab.plain[GRADIENT + name] is None for name in group)
@@ -99,7 +99,7 @@ class Differences:
             doubt += 2 * torch.finfo(self.lab.dtype).eps * norm(weight * centre)
         claimed = sum(term.nansum().item() for term in terms)
         typical = math.hypot(*map(norm, terms))
-        stepwise = rounded_high != rounded_low or measured == 0
+        stepwise = steps_high != steps_low or measured == 0
         return Slope(*(x / step for x in (measured, claimed, typical, doubt)), stepwise)
 
     def judge(self, group: list[str]) -> bool:

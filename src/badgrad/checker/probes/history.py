@@ -1,8 +1,11 @@
 """Probes of what one call leaves behind for the next."""
 
+from collections.abc import Collection
+
 import torch
 
 from badgrad.checker.lab import Lab, NotCheckedError
+from badgrad.checker.probes.precision import autocasting
 from badgrad.checker.state import overwrite
 from badgrad.checker.subject import GRADIENT, Results, Subject, Tensors, copies
 from badgrad.checker.tensors import another, distance, is_real, noise_like, norm, rms
@@ -22,14 +25,18 @@ def second_call(lab: Lab) -> None:
         cause = "One-time work, such as autotuning or filling a cache, changes the result."
         if not subject.zero_empty_memory:  # Or else the first call saw arbitrary memory.
             lab.compare(lab.first, cause=cause)
-    for label, values in ("the same", None), ("other", lab.other_values()):
-        with lab.trying(f"an earlier call had {label} inputs"):
+    for label, values, call in (
+        ("had the same inputs", None, None),
+        ("had other inputs", lab.other_values(), None),
+        ("ran under autocast", None, autocasting(lab, subject.call)),
+    ):
+        with lab.trying(f"an earlier call {label}"):
             subject.reset()
             declared = copies(subject.buffers(persistent_only=True))
-            subject.finish(subject.forward(values))
+            subject.finish(subject.forward(values, call=call))
             if lab.differences(subject.finish(subject.forward())):
                 # What the state dict holds is meant to carry over, so take that away.
-                subject.run(values)
+                subject.run(values, call=call)
                 load_buffers(subject, declared)
                 cause = (
                     "A cache or workspace outside the state dict carries over between calls."
@@ -87,9 +94,27 @@ def optimizer_step(lab: Lab) -> None:
                 lab.compare(warm, cold, cause=cause, chapter=CHAPTER)
             elif group is matrices and any(norm(lab.plain[GRADIENT + n]) for n in group):
                 moved = any(distance(warm[n], lab.plain[n]) for n in lab.differentiable)
-                if not moved and not lab.ops.rounded:
+                if not moved and not lab.ops.stepped:
                     unmoved = {lab.differentiable[0]: 1.0}
                     lab.found(unmoved, cause, CHAPTER, "the step changes no output")
+
+
+def step(tensors: Tensors, arguments: Collection[str]) -> None:
+    """Do what a fused step does: write without moving a version, and run the step hooks.
+
+    A real one cannot choose its update, and an argument has to stay in its domain.
+    """
+
+    def write() -> float:
+        for name, tensor in tensors.items():
+            if name in arguments:
+                tensor.data.copy_(another(tensor, name).detach())
+            else:
+                tensor.data.add_(noise_like(tensor, f"step {name}"), alpha=rms(tensor) or 0.1)
+        return 0.0
+
+    if tensors:
+        torch.optim.SGD(list(tensors.values())).step(write)
 
 
 def warm_and_cold(lab: Lab, group: list[str]) -> tuple[Results, Results]:
@@ -98,28 +123,16 @@ def warm_and_cold(lab: Lab, group: list[str]) -> tuple[Results, Results]:
     subject.reset()
     first = subject.forward()
     subject.finish(first)
-    # The same tensor objects go in again, since a cache may be keyed on them.
-    inputs = {name: tensor.detach() for name, tensor in first.leaves.items()}
-    for name, tensor in inputs.items():
-        tensor.requires_grad_(first.leaves[name].requires_grad)
-    reusable = not any(distance(first.inputs[n], first.leaves[n]) for n in inputs)
-    if reusable and set(group) & set(inputs):
-        subject.finish(subject.invoke(inputs, inputs))
-    stepped = {name: (inputs | subject.weights)[name] for name in group}
-    for name, tensor in stepped.items():
-        if name in inputs:
-            change = (tensor - another(tensor, name)).nan_to_num(0, 0, 0)
-        else:
-            change = noise_like(tensor, f"step {name}") * (rms(tensor) or 0.1)
-        tensor.grad = torch.empty_like(tensor).copy_(change.detach())
-    if stepped:
-        optimizer = torch.optim.SGD(list(stepped.values()), lr=1.0, fused=True)
-        optimizer.step()
-        optimizer.zero_grad()
-    values, weights = copies(inputs), copies(subject.weights)
+    leaves = first.leaves
+    # Where it can, pass the same tensor objects twice, since a cache may be keyed on them.
+    edited = any(distance(first.inputs[name], leaf) for name, leaf in leaves.items())
+    reuse = not edited and any(name in leaves for name in group)
+    if reuse:
+        subject.finish(subject.invoke(leaves, leaves))
+    step({name: (leaves | subject.weights)[name] for name in group}, leaves)
+    values, weights = copies(leaves), copies(subject.weights)
     buffers = copies(subject.buffers(persistent_only=True))
-    again = reusable and set(group) & set(inputs)
-    warm = subject.finish(subject.invoke(inputs, inputs) if again else subject.forward(values))
+    warm = subject.finish(subject.invoke(leaves, leaves) if reuse else subject.forward(values))
     subject.reset()
     load_buffers(subject, buffers)
     for name, weight in subject.weights.items():

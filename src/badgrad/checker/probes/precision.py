@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import torch
 
-from badgrad.checker.lab import Lab, NotCheckedError
+from badgrad.checker.lab import MARGIN, Lab, NotCheckedError
 from badgrad.checker.state import overwrite
 from badgrad.checker.subject import GRADIENT, Call, Results, Tensors
-from badgrad.checker.tensors import distance, is_real, jitter
+from badgrad.checker.tensors import distance, is_real, jitter, norm, relative
 
 Run = Callable[[Tensors], Results]
 
@@ -26,7 +26,7 @@ def cast(tensors: Tensors, dtype: torch.dtype) -> Tensors:
 
 def run_in(lab: Lab, values: Tensors, *dtypes: torch.dtype, shake: str = "") -> Results:
     """Run with inputs, weights and buffers cast to each dtype in turn, and then jittered."""
-    subject, size = lab.subject, torch.finfo(lab.half_dtype()).eps / 2
+    subject, size = lab.subject, torch.finfo(torch.bfloat16).eps / 4
     subject.reset()
     for dtype in dtypes:
         values = cast(values, dtype)
@@ -44,23 +44,33 @@ def run_in(lab: Lab, values: Tensors, *dtypes: torch.dtype, shake: str = "") -> 
     return subject.finish(forward, upstream)
 
 
+def unexplained(
+    lab: Lab, got: Results, want: Results, shaken: list[Results]
+) -> dict[str, float]:
+    errors = {}
+    for name, expected in want.items():
+        floor = 0.15 if lab.ops.quantises else 0.008
+        if lab.ops.kinked and GRADIENT in name:
+            floor = 0.5  # At a kink, one rounding switches a whole term of a gradient off.
+        spread = max((distance(other[name], expected) for other in shaken), default=0.0)
+        allowed = max(floor * norm(expected), lab.dust(name, want, floor)) + MARGIN * spread
+        if name in got and distance(got[name], expected) > allowed:
+            errors[name] = relative(got[name], expected)
+    return errors
+
+
 def excess(lab: Lab, narrow: Run, dtypes: tuple[torch.dtype, ...]) -> dict[str, float]:
     """Errors that rounding does not explain, on two inputs, since one may sit on a tie."""
-    errors: dict[str, float] = {}
-    for attempt, values in enumerate((lab.subject.values, lab.other_values())):
+    seen = []
+    for values in lab.subject.values, lab.other_values():
         got, want = narrow(values), run_in(lab, values, *dtypes)
-        # At a kink, one rounding switches a whole term of a gradient on or off.
-        rough = lab.ops.kinked or bool(lab.ops.rounded)
-        noise = dict.fromkeys(want, 0.0)
-        for shake in ("a", "b", ""):
-            now = lab.differences(got, want, 0.15 if lab.ops.rounded else 0.02, noise)
-            now = {n: e for n, e in now.items() if e > 0.5 or not (rough and GRADIENT in n)}
-            if not now:
-                return {}
-            if shake:
-                shaken = run_in(lab, values, *dtypes, shake=shake)
-                noise = {n: max(noise[n], distance(shaken[n], want[n])) for n in want}
-        errors = {name: errors[name] for name in now if name in errors} if attempt else now
+        shaken: list[Results] = []
+        while (errors := unexplained(lab, got, want, shaken)) and len(shaken) < 3:
+            shaken.append(run_in(lab, values, *dtypes, shake=f"shake {len(shaken)}"))
+        if not errors:
+            return {}
+        seen.append(errors)
+    errors = {name: error for name, error in seen[0].items() if name in seen[1]}
     lab.need_same_draws(errors)
     return errors
 

@@ -40,5 +40,5 @@ def reference(lab: Lab) -> None:
         if unpaired := [name for name in lab.plain if GRADIENT in name and name not in want]:
             lab.skip(f"the reference has no counterpart of the {unpaired[0]}")
         got = {**lab.plain, **lab.plain_buffers}
-        floor = 0.15 if lab.ops.rounded else 0.0
+        floor = 0.15 if lab.ops.quantises else 0.0
         lab.compare(got, {**want, **buffers}, cause=CAUSE, floor=floor)

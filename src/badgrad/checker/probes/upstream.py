@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from badgrad.checker.lab import Lab, NotCheckedError
+from badgrad.checker.probes.memory import CHAPTER
 from badgrad.checker.subject import GRADIENT, Results
 
 
@@ -24,9 +25,7 @@ def second_backward(lab: Lab) -> None:
         buffers = {name: buffer.clone() for name, buffer in subject.buffers(True).items()}
         for retain in (True, False):
             subject.backward(forward, retain=retain)
-            lab.compare(
-                subject.take_gradients(forward), cause=cause, chapter="inplace-cross-entropy"
-            )
+            lab.compare(subject.take_gradients(forward), cause=cause, chapter=CHAPTER)
             for name, buffer in subject.buffers(True).items():  # Delayed FP8 scales move.
                 buffer.data.copy_(buffers[name])
 
@@ -46,7 +45,7 @@ def scaled(lab: Lab) -> None:
     # Powers of two change no rounding, in any format.
     scale = -4.0 if lab.dtype == torch.float16 else -1024.0
     cause = "Backward ignores, clips or misapplies the incoming gradient, as in loss scaling."
-    floor = 0.3 if lab.ops.rounded else 0.0  # Stochastic rounding is not symmetric.
+    floor = 0.3 if lab.ops.quantises else 0.0  # Stochastic rounding is not symmetric.
     with lab.trying(f"the incoming gradient is multiplied by {scale:g}"):
         lab.compare(gradients(lambda g: g * scale, scale), cause=cause, floor=floor)
     with lab.trying("the incoming gradient is exactly 1, and then 2"):

@@ -1,0 +1,144 @@
+"""Each kind of fault is found by the probe meant for it, and correct code raises no alarm."""
+
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.ao.quantization import FakeQuantize
+from torch.utils.checkpoint import checkpoint
+
+import badgrad
+from badgrad.checker.probes import PROBES, compilation, history, memory, recomputation
+from badgrad.repro.specimens import SPECIMENS, Layer, function, leaf, saving
+from support import DEVICE, ROOT
+
+EAGER = [name for name in PROBES if name not in ("compile", "reference")]
+FOUND_BY = {
+    "forward overwrites its input": "writes",
+    "backward overwrites its incoming gradient": "writes",
+    "backward rescales what forward saved": "second_backward",
+    "input kept on ctx": "late_edit",
+    "input strides ignored": "strides",
+    "gradient strides ignored": "strides",
+    "padding never written": "uninitialised",
+    "token weights averaged": "derivative",
+    "loss scale ignored": "upstream",
+    "kernel without a backward": "derivative",
+    "backward draws another mask": "derivative",
+    "weight gradient needs a trainable input": "frozen",
+    "reentrant checkpoint of a frozen input": "derivative",
+    "recomputation counts again": "checkpoint",
+    "recomputation draws another mask": "checkpoint",
+    "recomputation below autograd": "checkpoint",
+    "call state kept on self": "two_forwards",
+    "cache unfilled under no grad": "second_call",
+    "tuning trials add into the output": "second_call",
+    "weight cache outlives the step": "optimizer_step",
+    "backward outside autocast": "autocast",
+    "autocast rounds positions": "autocast",
+    "sum kept in half precision": "low_precision",
+    "op without a fake": "compile",
+    "fake with the wrong strides": "compile",
+}
+
+
+def made(make, *args):
+    with torch.device(DEVICE):
+        return make(*args)
+
+
+@pytest.mark.parametrize("name", SPECIMENS)
+def test_a_fault_is_found_by_its_probe_alone(name):
+    report = badgrad.check(*made(SPECIMENS[name], True), probes=[FOUND_BY[name]])
+    assert {finding.probe for finding in report.findings} == {FOUND_BY[name]}, report
+    assert all(finding.error > 0.01 for finding in report.findings)
+
+
+@pytest.mark.parametrize("name", SPECIMENS)
+def test_its_twin_passes(name):
+    report = badgrad.check(*made(SPECIMENS[name], False), probes={*EAGER, FOUND_BY[name]})
+    assert report.ok, report
+    assert FOUND_BY[name] not in report.not_checked, report
+
+
+def through(rounding):
+    return lambda x: x + (rounding(x) - x).detach()
+
+
+def shuffled_sum(x, order=random.SystemRandom()):  # noqa: B008
+    return x[order.sample(range(len(x)), len(x))].cumsum(0)[-1]
+
+
+def mixture(layer, x):
+    weight, expert = layer.linear(x).softmax(-1).topk(2)
+    return (weight[..., None] * layer.weight[expert] * x[:, None]).sum(1)
+
+
+def around(middle):
+    return Layer(lambda layer, x: layer.linear(middle(layer.linear(x)))), (leaf(8, 6),)
+
+
+def declared_write(ctx, x):
+    ctx.mark_dirty(x)
+    x.data.mul_(2)
+    return x
+
+
+CORRECT = {
+    "dropout": lambda: around(F.dropout),
+    "rounding estimator": lambda: around(through(lambda x: (8 * x).round() / 8)),
+    "sign estimator": lambda: around(saving(torch.sign, lambda g, x: g * (x.abs() < 1))),
+    "spike estimator": lambda: around(saving(lambda x: (x > 0).to(x), lambda g, x: g)),
+    "hard gumbel": lambda: around(lambda x: x + F.gumbel_softmax(x, hard=True)),
+    "fp8 rounding": lambda: around(through(lambda x: x.to(torch.float8_e4m3fn).to(x.dtype))),
+    "bf16 inside": lambda: around(lambda x: x.bfloat16().sin().to(x.dtype)),
+    "fake quantisation": lambda: (nn.Sequential(nn.Linear(6, 6), FakeQuantize()), (leaf(8, 6),)),
+    "in-place op": lambda: (torch.relu_, (leaf(8, 6),)),
+    "mark_dirty": lambda: (function(declared_write, lambda ctx, g: 2 * g), (leaf(8, 6),)),
+    "unordered sum": lambda: (shuffled_sum, (leaf(200, 6),)),
+    "on a kink": lambda: (torch.relu, (torch.zeros(8, 6, requires_grad=True),)),
+    "routing": lambda: (Layer(mixture), (leaf(16, 6),)),
+    "own checkpoint": lambda: around(lambda x: checkpoint(F.gelu, x, use_reentrant=False)),
+    "zero gradient": lambda: around(lambda x: x.softmax(-1).sum(-1, keepdim=True) + x),
+    "masked scores": lambda: (lambda x: x.masked_fill(x.new_ones(6, 6).triu(1) > 0, -torch.inf),
+                              (leaf(6, 6),)),
+    "sparse gradient": lambda: (nn.Embedding(9, 4, sparse=True), (torch.tensor([3, 1, 3]),)),
+    "complex": lambda: (torch.fft.rfft, (leaf(4, 8),)),
+    "bfloat16": lambda: (nn.TransformerEncoderLayer(8, 2, 16).bfloat16(), (leaf(4, 8).bfloat16(),)),
+    "float16": lambda: (nn.LayerNorm(8).half(), (leaf(4, 8).half(),)),
+    "float64": lambda: (nn.GRU(4, 4).double(), (leaf(3, 4).double(),)),
+    "no gradients": lambda: (torch.argsort, (torch.randn(5),)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CORRECT)
+def test_no_false_alarm(name):
+    report = badgrad.check(*made(CORRECT[name]), probes=EAGER)
+    assert report.ok, report
+
+
+def test_compiled_dropout_is_compared_and_passes():
+    report = badgrad.check(*made(CORRECT["dropout"]), probes=["compile"])
+    assert report.ok, report
+    assert DEVICE == "cuda" or not report.not_checked, report
+
+
+def test_a_write_to_an_inner_saved_tensor_is_found():
+    kernel, args = made(SPECIMENS["forward overwrites its input"], True)
+    (finding,) = badgrad.check(lambda x: kernel(x.exp()), args, probes=["writes"]).findings
+    assert finding.tensor == "a saved tensor of shape (4, 6)"
+
+
+def test_one_wrong_weight_among_many_is_named():
+    halved = saving(torch.clone, lambda grad, x: grad / 2)
+    wrong = Layer(lambda layer, x: F.linear(x, layer.weight, halved(layer.bias)))
+    model = nn.Sequential(*(nn.Linear(6, 6) for _ in range(4)), wrong, nn.Linear(6, 6))
+    (finding,) = badgrad.check(model, (leaf(4, 6),), probes=["derivative"]).findings
+    assert finding.tensor == "gradient of 4.bias"
+
+
+@pytest.mark.parametrize("probes", [memory, history, recomputation, compilation])
+def test_the_chapter_that_findings_name_exists(probes):
+    assert (ROOT / "book/cases" / f"{probes.CHAPTER}.md").exists()

@@ -1,0 +1,103 @@
+"""Real code: the package's fixes pass, Liger's live faults are found, PyTorch raises no alarm."""
+
+import os
+from functools import partial
+
+import pytest
+import torch
+
+import badgrad
+from badgrad.checker.probes import PROBES
+from badgrad.repro.specimens import leaf
+from support import DEVICE
+
+EAGER = [name for name in PROBES if name not in ("compile", "reference")]
+
+FIXES = {
+    "cross_entropy": lambda: (badgrad.cross_entropy, (leaf(2, 9), torch.tensor([7, 2]))),
+    "cross_entropy, per token": lambda: (
+        partial(badgrad.cross_entropy, reduction="none", label_smoothing=0.1),
+        (leaf(2, 9), torch.tensor([7, 2])),
+    ),
+    "SwiGLU": lambda: (badgrad.SwiGLU(8, 16), (leaf(4, 8),)),
+    "Fp8Linear": lambda: (badgrad.Fp8Linear(16, 16), (leaf(16, 16),)),
+}
+
+
+@pytest.mark.parametrize("name", FIXES)
+def test_every_fix_passes(name):
+    with torch.device(DEVICE):
+        fn, args = FIXES[name]()
+    report = badgrad.check(fn, args)
+    assert report.ok, report
+    assert not any("it raises" in reason for reason in report.not_checked.values()), report
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="needs Triton's interpreter")
+def test_what_the_interpreter_cannot_do_is_not_checked():
+    report = badgrad.check(*FIXES["SwiGLU"](), probes=["autocast", "compile"])
+    assert report.ok and set(report.not_checked) == {"autocast", "compile"}
+
+
+LIGER = {
+    "cross entropy": {"writes", "strides"},
+    "fused linear cross entropy": {"frozen", "second_backward"},
+    "RMSNorm": {"writes"},
+    "SwiGLU": {"writes", "second_backward"},
+    "GeGLU": {"writes", "second_backward"},
+    "RoPE": {"writes"},
+}
+
+
+@pytest.mark.parametrize("name", LIGER)
+def test_ligers_live_faults_are_found(name):
+    pytest.importorskip("liger_kernel")
+    from badgrad.reader.liger_kernels import liger_kernels, runnable_on
+
+    with runnable_on(DEVICE):
+        report = badgrad.check(*liger_kernels(DEVICE)[name], probes=LIGER[name])
+    assert {finding.probe for finding in report.findings} == LIGER[name], report
+
+
+def test_a_hugging_face_model():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.LlamaConfig(
+        vocab_size=32, hidden_size=16, intermediate_size=32, num_hidden_layers=2,
+        num_attention_heads=2, num_key_value_heads=1,
+    )  # fmt: skip
+    model = transformers.LlamaForCausalLM(config).to(DEVICE)
+    tokens = torch.randint(32, (2, 7), device=DEVICE)
+    report = badgrad.check(model, (tokens,), {"labels": tokens}, probes=EAGER)
+    assert report.ok and not report.not_checked, report
+
+
+QUICK = (
+    "BatchNorm2d", "CTCLoss", "Conv2d", "CrossEntropyLoss", "Embedding", "GroupNorm", "LSTM",
+    "MaxPool2d", "MultiheadAttention", "RMSNorm", "TransformerEncoderLayer",
+)  # fmt: skip
+# Each is explained in "Check your own kernel".
+EXPLAINED = {"BatchNorm": {"checkpoint"}, "CTCLoss": {"derivative"}}
+
+
+def test_pytorchs_own_modules():
+    """Set BADGRAD_ALL_MODULES=1 to sweep the whole of `module_db`."""
+    pytest.importorskip("expecttest")
+    from torch.testing._internal.common_modules import module_db
+
+    found, expected = {}, {}
+    for info in module_db:
+        name = info.name.removeprefix("nn.")
+        if name not in QUICK and not os.environ.get("BADGRAD_ALL_MODULES"):
+            continue
+        samples = info.module_inputs_func(
+            info, device=DEVICE, dtype=torch.float32, requires_grad=True, training=True
+        )
+        build, call = samples[0].constructor_input, samples[0].forward_input
+        module = info.module_cls(*build.args, **build.kwargs).to(DEVICE, torch.float32)
+        if info.is_lazy:
+            module(*call.args, **call.kwargs)
+        report = badgrad.check(module, call.args, call.kwargs, probes=EAGER)
+        found[name] = {finding.probe for finding in report.findings}
+        expected[name] = next((v for k, v in EXPLAINED.items() if name.startswith(k)), set())
+    assert set(QUICK) <= set(found)
+    assert found == expected
