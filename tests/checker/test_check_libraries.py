@@ -1,4 +1,4 @@
-"""Real code: the package's fixes pass, Liger's live faults are found, PyTorch raises no alarm."""
+"""Real code: our fixes pass, Liger's live faults are found, and PyTorch raises no alarm."""
 
 import os
 from functools import partial

@@ -74,7 +74,7 @@ class Watch(Mode):
     def __init__(self) -> None:
         super().__init__()
         self.dtypes: set[torch.dtype] = set()
-        self.kinked = self.quantises = False
+        self.kinked = self.quantises = self.selects = False
         self.stepped: list[float] = []
         self.decisions = WeakIdKeyDictionary()
 
@@ -84,6 +84,7 @@ class Watch(Mode):
         source = args[1] if name == "copy" else args[0] if args else None
         if not isinstance(source, Tensor) or not source.is_floating_point() or source.is_meta:
             return
+        self.selects |= name in ("topk", "sort", "argmax", "argmin")
         family = "softmax" not in name and any(part in name for part in KINKED_FAMILIES)
         if name in KINKED or family:
             self.kinked = True

@@ -60,7 +60,7 @@ class Snapshot:
         self.seen: dict[int, object] = {}
 
     def add(self, value: Any, name: str, depth: int = DEPTH, owned: bool = True) -> None:
-        """Remember what `value` reaches. A list that a function only refers to is left alone."""
+        """Remember what `value` reaches, except the lists that a function only refers to."""
         if id(value) in self.seen or depth < 0 or isinstance(value, str | int | float):
             return
         self.seen[id(value)] = value

@@ -302,7 +302,7 @@ def sum_kept_in_half_precision(faulty: bool) -> Code:
             result += row
         return result.to(x.dtype)
 
-    values = (1 + torch.rand(400, 3)).requires_grad_()
+    values = (1 + torch.rand(400, 1)).requires_grad_()
     return saving(total, lambda grad, x: grad.expand_as(x)), (values,)
 
 

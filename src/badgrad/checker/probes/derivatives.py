@@ -61,7 +61,7 @@ class Differences:
         return wide(torch.zeros_like(self.points[name]) if gradient is None else gradient)
 
     def direction(self, name: str, aligned: bool) -> Tensor:
-        """Random, which sees a missing term, or along the gradient, which sees a wrong scale."""
+        """Random, to see a missing term, or along the gradient, to see a wrong scale."""
         point = wide(self.points[name])
         direction = noise_like(point, f"direction {name} {aligned}").double()
         if aligned and rms(gradient := self.gradient(name)):
@@ -100,7 +100,7 @@ class Differences:
         claimed = sum(term.nansum().item() for term in terms)
         typical = math.hypot(*map(norm, terms))
         stepwise = steps_high != steps_low or measured == 0
-        return Slope(*(x / step for x in (measured, claimed, typical, doubt)), stepwise)
+        return Slope(measured / step, claimed / step, typical / step, doubt / step, stepwise)
 
     def judge(self, group: list[str]) -> bool:
         """Report a disagreement that holds at three step sizes. Return whether there is one."""

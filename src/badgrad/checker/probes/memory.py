@@ -91,7 +91,7 @@ def saved_tensors(lab: Lab, cause: str) -> None:
     def pack(tensor: Tensor) -> Witness:
         return Witness({f"a saved tensor of shape {tuple(tensor.shape)}": tensor.detach()})
 
-    with lab.trying("it changes between being saved and being used"):
+    with lab.trying("it changes between being saved and being used"), Fill(poison=False):
         subject.reset()
         with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
             forward = subject.forward()

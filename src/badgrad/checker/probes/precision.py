@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from badgrad.checker.lab import MARGIN, Lab, NotCheckedError
+from badgrad.checker.lab import Lab, NotCheckedError
 from badgrad.checker.state import overwrite
 from badgrad.checker.subject import GRADIENT, Call, Results, Tensors
 from badgrad.checker.tensors import distance, is_real, jitter, norm, relative
@@ -49,11 +49,13 @@ def unexplained(
 ) -> dict[str, float]:
     errors = {}
     for name, expected in want.items():
-        floor = 0.15 if lab.ops.quantises else 0.008
-        if lab.ops.kinked and GRADIENT in name:
-            floor = 0.5  # At a kink, one rounding switches a whole term of a gradient off.
+        floor = 0.15 if lab.ops.quantises else 0.015
+        if lab.ops.selects or (lab.ops.kinked and GRADIENT in name):
+            floor = 0.5  # One rounding can choose another expert, or switch a gradient off.
         spread = max((distance(other[name], expected) for other in shaken), default=0.0)
-        allowed = max(floor * norm(expected), lab.dust(name, want, floor)) + MARGIN * spread
+        few = expected is not None and expected.numel() < 16  # Its spread is a poor estimate.
+        margin = 8 if few else 4
+        allowed = max(floor * norm(expected), lab.dust(name, want, floor), margin * spread)
         if name in got and distance(got[name], expected) > allowed:
             errors[name] = relative(got[name], expected)
     return errors
