@@ -78,6 +78,14 @@ def test_nothing_changes_after_an_interrupt(survives):
     assert everything(model, x) == before
 
 
+def test_a_captured_activation_keeps_its_graph():
+    source = leaf(3)
+    scale = source.exp()
+    report = badgrad.check(lambda x: x * scale, leaf(3), probes=["derivative", "two_forwards"])
+    assert report.ok and not report.not_checked and source.grad is None
+    scale.sum().backward()
+
+
 def test_a_failing_plain_call_carries_its_error():
     with pytest.raises(RuntimeError, match=r"plain call.*cannot be multiplied") as caught:
         badgrad.check(nn.Linear(3, 3), (leaf(2, 4),))

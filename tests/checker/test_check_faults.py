@@ -132,6 +132,20 @@ def test_a_write_to_an_inner_saved_tensor_is_found():
     assert finding.tensor == "a saved tensor of shape (4, 6)"
 
 
+def test_a_cache_that_grows_in_recomputation_is_found():
+    layer = Layer(lambda layer, x: layer.kept.append(x.detach()) or layer.linear(x))
+    layer.kept = []
+    (finding,) = badgrad.check(layer, (leaf(4, 6),), probes=["checkpoint"]).findings
+    assert finding.tensor == "length of kept"
+
+
+def test_a_real_fused_step_leaves_the_specimen_stale_too():
+    layer, (x,) = made(SPECIMENS["weight cache outlives the step"], True)
+    layer(x).sum().backward()
+    torch.optim.AdamW(layer.parameters(), lr=0.1, fused=True).step()
+    assert not torch.allclose(layer(x), layer.linear(x), atol=1e-2)
+
+
 def test_one_wrong_weight_among_many_is_named():
     halved = saving(torch.clone, lambda grad, x: grad / 2)
     wrong = Layer(lambda layer, x: F.linear(x, layer.weight, halved(layer.bias)))

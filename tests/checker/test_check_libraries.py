@@ -30,7 +30,8 @@ def test_every_fix_passes(name):
         fn, args = FIXES[name]()
     report = badgrad.check(fn, args)
     assert report.ok, report
-    assert not any("it raises" in reason for reason in report.not_checked.values()), report
+    refused = {probe for probe, reason in report.not_checked.items() if "it raises" in reason}
+    assert refused <= {"second_backward"}, report  # Selective checkpointing allows only one.
 
 
 @pytest.mark.skipif(DEVICE == "cuda", reason="needs Triton's interpreter")

@@ -30,7 +30,7 @@ class SavedTensor:
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self.memory, self.values = tensor, tensor.data, tensor.detach().clone()
         self.version, self.requires_grad = version(tensor), tensor.requires_grad
-        self.grad = tensor.grad if tensor.is_leaf else None
+        self.grad, self.grad_fn = tensor.grad if tensor.is_leaf else None, tensor.grad_fn
 
     def rewind(self) -> None:
         tensor = self.tensor

@@ -1,6 +1,6 @@
 """The code under test: one forward and backward at a time, from a known state."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +37,7 @@ class Subject:
         self.values = {n: tensor for n, tensor in given.items() if self.names[id(tensor)] == n}
         self.state, self.argument_state = Snapshot(), Snapshot()
         self.weights: Tensors = {}
-        self.zero_empty_memory = False
+        self.zero_empty_memory = self.shares_a_graph = False
         self.progress: Callable[[], None] = lambda: None
 
     def remember(self) -> None:
@@ -120,6 +120,7 @@ class Subject:
     ) -> None:
         upstream = self.upstream(forward) if upstream is None else upstream
         names = [name for name in upstream if forward.outputs[name].requires_grad]
+        retain = retain or self.shares_a_graph
         seed_everything(100)
         with self.memory():
             outputs = [forward.outputs[name] for name in names]
@@ -153,15 +154,18 @@ class Subject:
         }
 
     def attributes(self) -> Tensors:
-        """Numbers and tensors that modules keep without registering them."""
-        return {
-            "attribute " + f"{prefix}.{name}".lstrip("."): torch.as_tensor(
-                value if isinstance(value, Tensor) else float(value)
-            )
-            for prefix, module in self.state.modules.items()
-            for name, value in vars(module).items()
-            if isinstance(value, Tensor) or type(value) in (int, float)
-        }
+        """Numbers, tensors and the lengths of caches, that modules do not register."""
+        found = {}
+        for prefix, module in self.state.modules.items():
+            for name, value in vars(module).items():
+                path = f"{prefix}.{name}".lstrip(".")
+                if isinstance(value, Tensor):
+                    found[f"attribute {path}"] = value
+                elif type(value) in (int, float):
+                    found[f"attribute {path}"] = torch.tensor(float(value))
+                elif isinstance(value, list) and tensors_in(value, ""):
+                    found[f"length of {path}"] = torch.tensor(len(value))
+        return found
 
     def first_run(self) -> Results:
         """The plain call, which also finds the modules and weights that `fn` hides."""
@@ -173,7 +177,10 @@ class Subject:
         with nn.modules.module.register_module_forward_pre_hook(meet):
             forward = self.forward()
         ours = {id(leaf) for leaf in forward.leaves.values()}
-        for index, leaf in enumerate(graph_leaves(forward.outputs)):
+        nodes = graph_nodes(forward.outputs)
+        # A captured activation brings the caller's graph with it, which must not be freed.
+        self.shares_a_graph = any(s.grad_fn in nodes for s in self.state.tensors.values())
+        for index, leaf in enumerate(n.variable for n in nodes if hasattr(n, "variable")):
             if id(leaf) not in ours:
                 self.state.add(leaf, f"captured tensor {index}")
         self.weights = self.trainable()
@@ -186,13 +193,13 @@ def copies(tensors: Tensors) -> Tensors:
     return {name: tensor.detach().clone() for name, tensor in tensors.items()}
 
 
-def graph_leaves(outputs: Tensors) -> Iterator[Tensor]:
+def graph_nodes(outputs: Tensors) -> dict[Any, None]:
+    """The nodes of the graph, as an ordered set."""
     pending: list[Any] = [output.grad_fn for output in outputs.values()]
-    seen = set()
+    nodes: dict[Any, None] = {}
     while pending:
         node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
+        if node is not None and node not in nodes:
+            nodes[node] = None
             pending += [parent for parent, _ in node.next_functions]
-            if hasattr(node, "variable"):
-                yield node.variable
+    return nodes

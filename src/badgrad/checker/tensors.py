@@ -74,8 +74,9 @@ def another(tensor: Tensor, key: str) -> Tensor:
         return shrunk.roll(1, 0) if tensor.ndim and tensor.requires_grad else shrunk
     if tensor.ndim == 0 or tensor.is_floating_point() or tensor.is_complex():
         return tensor
-    ascending = tensor.dtype != torch.bool and bool((tensor.diff() >= 0).all())
-    return tensor if ascending else tensor.roll(1, -1)
+    steps = tensor.long().diff()
+    ordered = tensor.dtype != torch.bool and bool((steps >= 0).all() or (steps <= 0).all())
+    return tensor if ordered else tensor.roll(1, -1)
 
 
 def dense_strides(shape: Sequence[int]) -> list[int]:
