@@ -46,8 +46,9 @@ class Lab:
             self.differentiable = [n for n, t in forward.outputs.items() if t.requires_grad]
             results = subject.finish(forward)
         self.interpreted = bool(launches)
-        for name in list(subject.weights):  # A leaf that each call makes anew is no weight.
-            if name.startswith("captured") and results[GRADIENT + name] is None:
+        # A leaf is no weight if each call makes it anew, or if it fed an earlier computation.
+        for name in [name for name in subject.weights if name.startswith("captured")]:
+            if subject.shares_a_graph or results[GRADIENT + name] is None:
                 del subject.weights[name]
         tensors = (
             *subject.values.values(),
