@@ -86,6 +86,14 @@ def test_a_captured_activation_keeps_its_graph():
     scale.sum().backward()
 
 
+def test_compiled_code_is_still_compiled_afterwards():
+    graphs = []
+    fn = torch.compile(lambda x: x.sin(), backend=lambda gm, _: graphs.append(gm) or gm)
+    assert badgrad.check(fn, leaf(3), probes=EAGER).ok and not graphs
+    fn(leaf(3))
+    assert len(graphs) == 1
+
+
 def test_a_failing_plain_call_carries_its_error():
     with pytest.raises(RuntimeError, match=r"plain call.*cannot be multiplied") as caught:
         badgrad.check(nn.Linear(3, 3), (leaf(2, 4),))

@@ -40,6 +40,8 @@ def check(
         warnings.catch_warnings(action="ignore"),
         torch.inference_mode(False),
         torch.enable_grad(),
+        # Dynamo gives up for good on code that it meets under a dispatch mode.
+        torch.compiler.set_stance("force_eager"),
     ):
         try:
             subject.remember()

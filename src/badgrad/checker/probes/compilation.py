@@ -41,7 +41,7 @@ def compiled(lab: Lab) -> None:
 
     if subject.zero_empty_memory:
         raise NotCheckedError("the code reads uninitialised memory")
-    with lab.trying("torch.compile"), fresh_compilation():
+    with lab.trying("torch.compile"), fresh_compilation(), torch.compiler.set_stance("default"):
         try:
             got = run(fullgraph=True)
         except Exception as error:
