@@ -94,6 +94,14 @@ def test_compiled_code_is_still_compiled_afterwards():
     assert len(graphs) == 1
 
 
+def test_control_flow_that_needs_the_compiler():
+    def fn(x):
+        return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))
+
+    report = badgrad.check(fn, leaf(3), probes=["upstream"])
+    assert report.ok and not report.not_checked, report
+
+
 def test_a_failing_plain_call_carries_its_error():
     with pytest.raises(RuntimeError, match=r"plain call.*cannot be multiplied") as caught:
         badgrad.check(nn.Linear(3, 3), (leaf(2, 4),))

@@ -25,6 +25,10 @@ KINKED_FAMILIES = ("max", "min", "clamp", "margin", "prelu", "rrelu", "rnn", "gr
 class Mode(TorchDispatchMode):
     supports_higher_order_operators = True
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # Or Dynamo gives up for good on code that it meets under this mode.
+
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:

@@ -2,8 +2,10 @@
 
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -12,7 +14,7 @@ from badgrad.checker.lab import Lab
 from badgrad.checker.probes import PROBES
 from badgrad.checker.report import Report, describe
 from badgrad.checker.state import keeping_random_state
-from badgrad.checker.subject import Subject
+from badgrad.checker.subject import Results, Subject
 
 QUIET_SECONDS = 10.0
 
@@ -40,12 +42,11 @@ def check(
         warnings.catch_warnings(action="ignore"),
         torch.inference_mode(False),
         torch.enable_grad(),
-        # Dynamo gives up for good on code that it meets under a dispatch mode.
-        torch.compiler.set_stance("force_eager"),
+        ExitStack() as stances,
     ):
         try:
             subject.remember()
-            lab = set_up(subject, reference)
+            lab = set_up(subject, reference, stances)
             subject.progress = progress(lab, names)
             given = "fn, args" + ", kwargs" * bool(kwargs)
             for name in names:
@@ -77,9 +78,21 @@ def choose(probes: Iterable[str] | None, reference: object) -> list[str]:
     return [name for name in PROBES if name in wanted]
 
 
-def set_up(subject: Subject, reference: object) -> Lab:
+def first_run(subject: Subject, stances: ExitStack) -> Results:
+    """Run compiled code eagerly from here on, or probes would use up its recompilations."""
+    stances.enter_context(torch.compiler.set_stance("force_eager"))
     try:
-        first = subject.first_run()
+        return subject.first_run()
+    except Exception:
+        if "_higher_order_ops" not in traceback.format_exc():
+            raise
+    stances.close()  # torch.cond and its kin cannot run without the compiler.
+    return subject.first_run()
+
+
+def set_up(subject: Subject, reference: object, stances: ExitStack) -> Lab:
+    try:
+        first = first_run(subject, stances)
         lab = Lab(subject, first, reference)
     except Exception as error:
         raise RuntimeError(
