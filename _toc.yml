@@ -19,6 +19,8 @@ parts:
           - file: book/manual/api/fp8-linear
           - file: book/manual/api/memory
           - file: book/manual/api/attention
+          - file: book/manual/api/check
+      - file: book/manual/check-your-kernel
       - file: book/manual/benchmarks
       - file: book/manual/records
       - file: book/manual/adding-a-chapter

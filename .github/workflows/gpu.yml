@@ -36,7 +36,7 @@ jobs:
           badgrad record -- "${slugs[@]}"
       - name: Test on CUDA
         if: ${{ !cancelled() }}
-        run: .venv/bin/pytest tests/fixes tests/reader
+        run: .venv/bin/pytest tests/fixes tests/checker tests/reader
       - name: Keep the records, to be committed
         if: always()
         uses: actions/upload-artifact@v4

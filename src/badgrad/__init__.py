@@ -7,6 +7,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from badgrad.checker.run import check
     from badgrad.fixes.attention import CausalSelfAttention
     from badgrad.fixes.checkpointing import checkpoint_blocks
     from badgrad.fixes.cross_entropy import CrossEntropyLoss, cross_entropy
@@ -21,6 +22,7 @@ __all__ = [
     "Fp8Linear",
     "LinearCrossEntropyLoss",
     "SwiGLU",
+    "check",
     "checkpoint_blocks",
     "cross_entropy",
     "estimate_memory",
@@ -30,15 +32,16 @@ __all__ = [
 # Loaded on first use: Triton reads TRITON_INTERPRET when it is imported, and the command line
 # should not wait for torch.
 _HOMES = {
+    "CausalSelfAttention": "badgrad.fixes.attention",
     "CrossEntropyLoss": "badgrad.fixes.cross_entropy",
-    "cross_entropy": "badgrad.fixes.cross_entropy",
-    "SwiGLU": "badgrad.fixes.swiglu",
     "Fp8Linear": "badgrad.fixes.fp8_linear",
     "LinearCrossEntropyLoss": "badgrad.fixes.linear_cross_entropy",
-    "linear_cross_entropy": "badgrad.fixes.linear_cross_entropy",
+    "SwiGLU": "badgrad.fixes.swiglu",
+    "check": "badgrad.checker.run",
     "checkpoint_blocks": "badgrad.fixes.checkpointing",
+    "cross_entropy": "badgrad.fixes.cross_entropy",
     "estimate_memory": "badgrad.fixes.memory_estimate",
-    "CausalSelfAttention": "badgrad.fixes.attention",
+    "linear_cross_entropy": "badgrad.fixes.linear_cross_entropy",
 }
 
 

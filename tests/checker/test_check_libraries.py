@@ -21,7 +21,19 @@ FIXES = {
     ),
     "SwiGLU": lambda: (badgrad.SwiGLU(8, 16), (leaf(4, 8),)),
     "Fp8Linear": lambda: (badgrad.Fp8Linear(16, 16), (leaf(16, 16),)),
+    "linear_cross_entropy": lambda: (
+        badgrad.linear_cross_entropy,
+        (leaf(2, 4), leaf(9, 4), torch.tensor([7, 2])),
+    ),
+    "CausalSelfAttention": lambda: (badgrad.CausalSelfAttention(16, 2), (leaf(2, 5, 16),)),
+    "checkpoint_blocks, selective": lambda: checkpointed("selective"),
+    "checkpoint_blocks, full": lambda: checkpointed("full"),
 }
+
+
+def checkpointed(mode):
+    blocks = [torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU()) for _ in range(2)]
+    return badgrad.checkpoint_blocks(torch.nn.Sequential(*blocks), mode), (leaf(4, 8),)
 
 
 @pytest.mark.parametrize("name", FIXES)
