@@ -7,7 +7,9 @@ import pytest
 import torch
 from hypothesis import settings
 
-if not torch.cuda.is_available():
+from support import DEVICE
+
+if DEVICE == "cpu":
     os.environ["TRITON_INTERPRET"] = "1"
 else:
     from badgrad.fixes.attention_kernels import load_xformers
@@ -21,7 +23,7 @@ settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and DEVICE == "cpu":
         pytest.skip("needs a GPU")
 
 

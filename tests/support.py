@@ -9,6 +9,8 @@ import torch
 
 ROOT = Path(__file__).parents[1]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# Taken before any test runs, since torch.compile adds variables of its own.
+STARTING_ENVIRONMENT = dict(os.environ)
 
 
 def environment(**changes):

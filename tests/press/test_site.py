@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from badgrad.press.book import Book
 from badgrad.press.notebooks import code_cells
-from support import ROOT, environment
+from support import ROOT, STARTING_ENVIRONMENT
 
 CHAPTERS = Book(ROOT).chapters()
 PASTED = (
@@ -29,7 +29,7 @@ PASTED = (
 def built():
     """Executes nothing after `scripts/test` or `scripts/book` has run the chapters."""
     build = [sys.executable, "-m", "badgrad", "build"]
-    subprocess.run(build, cwd=ROOT, env=environment(), check=True)
+    subprocess.run(build, cwd=ROOT, env=STARTING_ENVIRONMENT, check=True)
     return ROOT / "_build"
 
 

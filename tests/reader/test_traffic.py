@@ -32,6 +32,11 @@ def test_cross_entropy_takes_three_passes_one_buffer_and_no_sync(reduction):
     assert count_costs(loss_fn, *batch()) == THREE_PASSES
 
 
+def test_pytorchs_loss_is_not_charged_for_what_it_only_indexes():
+    # Two for log_softmax, one for nll_loss's gradient, and three for log_softmax's.
+    assert count_costs(torch.nn.functional.cross_entropy, *batch())["passes"] == 6
+
+
 def test_a_kept_reference_shows_as_a_second_buffer():
     kept = []
     costs = count_costs(lambda x, y: kept.append(x) or badgrad.cross_entropy(x, y), *batch())

@@ -96,7 +96,9 @@ class _CountOps(TorchDispatchMode):
         if not op.is_view and "empty" not in name:
             only_shape = name.startswith("new_") or name.endswith("_like")
             unread = only_shape or name in ("copy_", "fill_", "zero_")
-            touched = tree_leaves([args[unread:], result])
+            # nll_loss takes all the log-probabilities, and reads one in each row.
+            read = () if name.startswith("nll_loss") else args[unread:]
+            touched = tree_leaves([read, result])
             self.traffic.bytes_moved += sum(t.nbytes for t in touched if torch.is_tensor(t))
         return result
 
