@@ -38,6 +38,9 @@ def set_up(device: str, *packages: str) -> Machine:
     if device == "cuda" and not torch.cuda.is_available():
         raise RuntimeError(f"device is 'cuda', but torch {torch.__version__} finds no GPU")
     _choose_triton_mode(interpret=device == "cpu")
+    if device == "cpu":
+        # The tensors are tiny, and on a busy machine threads spend their time waiting.
+        torch.set_num_threads(1)
     torch.manual_seed(0)
     # Libraries that merely import tqdm would otherwise ask for Jupyter's widgets.
     warnings.filterwarnings("ignore", "IProgress not found")
