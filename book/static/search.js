@@ -13,8 +13,11 @@ document.addEventListener("DOMContentLoaded", () => {
       .filter((pages) => pages.length > 0);
     const pages = new Map();
     for (const hit of hits.flat()) {
-      const page = pages.get(hit[FILE]) ?? Object.assign(hit, { [SCORE]: 0 });
-      page[SCORE] += 1;
+      // Ties go to a case rather than the manual, and then to words in headings.
+      const start = hit[FILE].includes("/cases/") ? 0.5 : 0;
+      const worth = hit[SCORE] > Scorer.term ? 1.01 : 1;
+      const page = pages.get(hit[FILE]) ?? Object.assign(hit, { [SCORE]: start });
+      page[SCORE] += worth;
       pages.set(hit[FILE], page);
     }
     const enough = Math.max(0.7 * hits.length, 0.3 * terms.size);
