@@ -1,14 +1,15 @@
-"""The weight is cast once for each value that it takes, and a stale cast is never used."""
+"""Any write to a weight is seen. Inside `reuse_weight_casts`, each value is cast once."""
 
 import copy
 import gc
 import io
 import weakref
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from badgrad import Fp8Linear
 from badgrad.fixes import fp8_cache
@@ -37,6 +38,12 @@ def casts(monkeypatch):
 
     monkeypatch.setattr(fp8_cache, "fp8_cast", cast)
     return made
+
+
+@pytest.fixture
+def reusing():
+    with Fp8Linear.reuse_weight_casts():
+        yield
 
 
 def is_fresh(layer, x):
@@ -80,8 +87,34 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
+# No counter or hook tells of these.
+UNSEEN = {
+    "through data": lambda layer: layer.weight.data.add_(1),
+    "through the storage": lambda layer: layer.weight.untyped_storage().fill_(60),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES | UNSEEN)
 def test_never_stale(layer, x, change):
+    with Fp8Linear.reuse_weight_casts():  # One that has ended leaves nothing behind.
+        layer(x)
+    before = layer(x)
+    before.sum().backward()
+    (CHANGES | UNSEEN)[change](layer)
+    assert not torch.equal(layer(x.to(layer.weight.dtype)).float(), before)
+    assert is_fresh(layer, x)
+
+
+def test_a_merged_lora_is_seen(x):
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(target_modules=["0"], init_lora_weights=False)
+    model = peft.get_peft_model(nn.Sequential(Fp8Linear(32, 16, False, DEVICE)), config)
+    model(x)
+    assert is_fresh(model.merge_and_unload()[0], x)
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_ordinary_changes_are_seen_even_while_reusing(layer, x, change, reusing):
     before = layer(x)
     before.sum().backward()
     CHANGES[change](layer)
@@ -89,13 +122,13 @@ def test_never_stale(layer, x, change):
     assert is_fresh(layer, x)
 
 
-def test_never_stale_after_a_closure(layer, x):
+def test_never_stale_after_a_closure(layer, x, reusing):
     optimizer = torch.optim.AdamW(layer.parameters(), lr=0.1, fused=True)
     optimizer.step(lambda: layer(x).sum().backward())
     assert is_fresh(layer, x)
 
 
-def test_never_stale_after_a_compiled_step(layer, x):
+def test_never_stale_after_a_compiled_step(layer, x, reusing):
     optimizer = torch.optim.AdamW(layer.parameters(), lr=0.1, fused=True)
     step = torch.compile(optimizer.step, backend="eager")
     for _ in range(3):
@@ -104,16 +137,28 @@ def test_never_stale_after_a_compiled_step(layer, x):
         assert is_fresh(layer, x)
 
 
-def test_a_write_through_data_is_unseen_until_it_is_declared(layer, x):
-    layer(x)
-    layer.weight.data.add_(1)
-    assert not is_fresh(layer, x)
-    torch.autograd.graph.increment_version(layer.weight)
-    assert is_fresh(layer, x)
+def test_the_block_drops_its_casts_and_its_hook_even_after_an_error(layer, x, casts):
+    from torch.optim.optimizer import _global_optimizer_post_hooks as hooks
+
+    before = dict(hooks)
+    with pytest.raises(KeyError), Fp8Linear.reuse_weight_casts():
+        layer(x), layer(x)
+        assert len(casts) == 1 and casts[0]() is not None
+        raise KeyError
+    assert casts[0]() is None and hooks == before
+
+
+@pytest.mark.parametrize("kept", [[], [torch.ops.badgrad.fp8_cached_cast.default]])
+def test_a_selective_checkpoint_may_be_recomputed_after_the_block(layer, x, kept):
+    expected = torch.autograd.grad(layer(x).sum(), [x, layer.weight])
+    contexts = partial(create_selective_checkpoint_contexts, kept)
+    with Fp8Linear.reuse_weight_casts():
+        y = checkpoint(layer, x, use_reentrant=False, context_fn=contexts)
+    assert all(map(torch.equal, torch.autograd.grad(y.sum(), [x, layer.weight]), expected))
 
 
 @pytest.mark.parametrize("reentrant", [True, False])
-def test_one_cast_for_each_step(layer, x, casts, reentrant):
+def test_one_cast_for_each_step(layer, x, casts, reentrant, reusing):
     optimizer = torch.optim.AdamW(layer.parameters(), fused=True)
     for step in range(1, 4):
         for y in [checkpoint(layer, x, use_reentrant=reentrant) for _ in range(4)]:
@@ -122,7 +167,7 @@ def test_one_cast_for_each_step(layer, x, casts, reentrant):
         assert len(casts) == step
 
 
-def test_weights_in_one_flat_buffer_are_told_apart(x, casts):
+def test_weights_in_one_flat_buffer_are_told_apart(x, casts, reusing):
     layers = [Fp8Linear(32, 16, bias=False) for _ in range(2)]
     for layer, part in zip(layers, torch.randn(2, 16, 32, device=DEVICE), strict=True):
         layer.weight = nn.Parameter(part)
@@ -131,14 +176,14 @@ def test_weights_in_one_flat_buffer_are_told_apart(x, casts):
     assert all(is_fresh(layer, x) for layer in layers)
 
 
-def test_a_parametrized_weight(layer, x):
+def test_a_parametrized_weight(layer, x, reusing):
     nn.utils.parametrizations.weight_norm(layer)
     layer(x)
     layer.parametrizations.weight.original0.detach().mul_(2)
     assert is_fresh(layer, x)
 
 
-def test_inference_mode_then_training(layer, x):
+def test_inference_mode_then_training(layer, x, reusing):
     with torch.inference_mode():
         expected = layer(x)
         assert torch.equal(copy.deepcopy(layer)(x), expected)
@@ -147,7 +192,7 @@ def test_inference_mode_then_training(layer, x):
     assert torch.equal(y, expected) and x.grad.any()
 
 
-def test_a_cast_is_freed_with_the_memory_of_its_weight(layer, x, casts):
+def test_a_cast_is_freed_with_the_memory_of_its_weight(layer, x, casts, reusing):
     layer(x)
     assert casts[0]() is not None
     layer.half()

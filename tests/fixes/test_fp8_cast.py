@@ -45,6 +45,19 @@ def test_fused_equals_unfused(shape, dtype, fp8, transpose, layout, magnitude):
 
 
 @pytest.mark.parametrize("fp8", FORMATS, ids=str)
+def test_values_beside_every_tie_are_rounded_once(fp8):
+    values = torch.arange(128, dtype=torch.uint8).view(fp8).float()
+    values = values[values.isfinite()]
+    ties = (values[1:] + values[:-1]) / 2
+    x = torch.stack([values[1:], ties, ties.nextafter(values[1:]), ties.nextafter(values[:-1])])
+    x = torch.cat([x, -x]).T.repeat(1, 2).to(DEVICE)
+    outputs = [t.float() for t in fix.allocate_cast(x, fp8, False)]
+    with pytest.MonkeyPatch.context() as patch:  # So that the cast to FP8 does no rounding.
+        patch.setattr(fix, "allocate_cast", lambda *_: outputs)
+        assert torch.equal(fix.cast_fused(x, fp8, False)[0], x.to(fp8).float())
+
+
+@pytest.mark.parametrize("fp8", FORMATS, ids=str)
 def test_the_largest_magnitude_lands_on_the_largest_value(fp8):
     for amax in torch.logspace(-30, 38.5, 300):
         data, _, unscale = fix.cast_unfused(-amax.expand(1, 16), fp8, False)

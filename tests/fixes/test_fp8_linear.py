@@ -110,18 +110,18 @@ def test_a_language_model_tracks_bfloat16():
 def test_every_product_is_one_that_an_h100_takes(dtype, bias, monkeypatch):
     real, formats = torch._scaled_mm, []
 
-    def strict(a, b, a_unscale, b_unscale, *, bias, out_dtype):
+    def strict(a, b, a_unscale, b_unscale, *, bias, out_dtype, use_fast_accum):
         assert a.stride() == (a.shape[1], 1) and b.stride() == (1, b.shape[0])
         assert b.shape[0] % 16 == b.shape[1] % 16 == 0
         assert a_unscale.dtype == b_unscale.dtype == torch.float32
         assert bias is None or bias.dtype == out_dtype != torch.float32
-        formats.append((a.dtype, b.dtype))
+        formats.append((a.dtype, b.dtype, use_fast_accum))
         return real(a, b, a_unscale, b_unscale, bias=bias, out_dtype=out_dtype)
 
     monkeypatch.setattr(torch, "_scaled_mm", strict)
     x, grad = randn(32, 7, dtype=dtype).T, randn(1, 1, dtype=dtype).expand(7, 16)
     results(Fp8Linear(32, 16, bias, DEVICE, dtype), x, grad)
-    assert formats == [(E4M3, E4M3), (E5M2, E4M3), (E5M2, E4M3)]
+    assert formats == [(E4M3, E4M3, True), (E5M2, E4M3, False), (E5M2, E4M3, False)]
 
 
 @pytest.mark.parametrize("autocast", [False, True])

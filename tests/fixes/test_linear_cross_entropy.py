@@ -7,12 +7,14 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import badgrad
-from badgrad.fixes.linear_cross_entropy import add_product, opaque_chunks
+from badgrad.fixes.linear_cross_entropy import chunks_save_memory, run_chunks
+from badgrad.fixes.wide_sum import allocate_sum, float32_parts, round_sum
 from badgrad.reader.expect import relative_error
 from badgrad.reader.traffic import count_traffic
+from badgrad.reader.training_memory import peak_allocated
 from support import DEVICE
 
 REDUCTIONS = ["mean", "sum", "none"]
@@ -23,7 +25,7 @@ def unfused(hidden, head, target, bias=None, weight=None, **options):
     return F.cross_entropy(F.linear(hidden, head, bias), target, weight=weight, **options)
 
 
-def batch(rows=6, width=8, classes=37, dtype=torch.float32):
+def batch(rows=6, width=2, classes=37, dtype=torch.float32):
     shapes = (rows, width), (classes, width), (classes,)
     tensors = [torch.randn(shape, device=DEVICE).mul(0.6).to(dtype) for shape in shapes]
     return tensors, torch.randint(classes, (rows,), device=DEVICE)
@@ -56,6 +58,7 @@ def assert_matches(tensors, target, fn=badgrad.linear_cross_entropy, limit=1e-5,
 @given(
     seed=st.integers(0, 2**16),
     rows=st.integers(1, 9),
+    width=st.sampled_from([1, 3, 8]),  # Only the narrow ones are cut into chunks.
     classes=st.sampled_from([5, 16, 37, 259]),
     dtype=st.sampled_from([torch.float32, torch.float16, torch.bfloat16]),
     biased=st.booleans(),
@@ -66,9 +69,11 @@ def assert_matches(tensors, target, fn=badgrad.linear_cross_entropy, limit=1e-5,
     label_smoothing=st.sampled_from([0.0, 0.1]),
     ignore_index=st.sampled_from([-100, 77777]),
 )
-def test_any_mix_of_options(seed, rows, classes, dtype, biased, weighted, strided, **options):
+def test_any_mix_of_options(
+    seed, rows, width, classes, dtype, biased, weighted, strided, **options
+):
     torch.manual_seed(seed)
-    tensors, target = batch(rows, 8, classes, dtype)
+    tensors, target = batch(rows, width, classes, dtype)
     if strided:
         tensors = [t.repeat_interleave(2, -1)[..., ::2] for t in tensors]
     target[1::3] = options["ignore_index"]
@@ -113,7 +118,7 @@ def test_checkpointing_changes_no_bit(reduction, reentrant):
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
-@pytest.mark.parametrize("rows", [0, 3])
+@pytest.mark.parametrize("rows", [0, 3, 6])
 def test_no_row_counts(rows, reduction):
     tensors, target = batch(rows)
     ours, theirs = (
@@ -126,7 +131,7 @@ def test_no_row_counts(rows, reduction):
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("bad", [-1, 37, 2**32])
 def test_a_target_out_of_range_gives_nan(bad, reduction):
-    tensors, target = batch(2)
+    tensors, target = batch(2, 1)
     target[1] = bad
     found = results(badgrad.linear_cross_entropy, tensors, target, reduction=reduction)
     assert all(tensor.isnan().any() for tensor in found)
@@ -141,17 +146,17 @@ def test_autocast_with_a_loss_scale(dtype, class_weight):
 
     weight = torch.full((37,), class_weight, device=DEVICE)
     limit = 3 * torch.finfo(dtype).eps
-    found = assert_matches(*batch(), under_autocast, limit, scale=2.0**20, weight=weight)
+    found = assert_matches(*batch(), under_autocast, limit, scale=2.0**14, weight=weight)
     assert {tensor.dtype for tensor in found} == {torch.float32}
 
 
 def test_the_head_gradient_is_summed_in_float32():
     # The first and last chunks cancel. In bfloat16 they would swallow the ones between.
     hidden = torch.tensor([[4096.0], [1.0], [1.0], [-4096.0]], device=DEVICE).bfloat16()
-    head = hidden.new_zeros(2, 1)
+    head = hidden.new_zeros(32, 1)
     tensors, target = [hidden, head, None], torch.zeros(4, device=DEVICE).long()
     grad_head = results(badgrad.linear_cross_entropy, tensors, target, reduction="sum")[2]
-    assert grad_head.ravel().tolist() == [-3, 3]
+    assert grad_head.ravel().tolist() == [-3 * 2 * 31 / 32] + 31 * [3 * 2 / 32]
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
@@ -167,7 +172,7 @@ def test_holds_a_quarter_of_the_logits_and_never_syncs(reduction):
 def test_evaluation_computes_no_gradient(mode, monkeypatch):
     monkeypatch.delattr("badgrad.fixes.linear_cross_entropy.launch_backward")
     (hidden, head, _), target = batch()
-    head.requires_grad_()
+    assert chunks_save_memory(hidden, head.requires_grad_())
     with mode():
         loss = badgrad.linear_cross_entropy(hidden, head, target)
         torch.testing.assert_close(loss, unfused(hidden, head, target))
@@ -184,11 +189,99 @@ def test_compiles_as_one_graph(reduction):
 
 def test_the_custom_ops_pass_opcheck():
     (hidden, head, bias), target = batch(2)
-    ones = torch.ones(2, device=DEVICE)
-    arguments = hidden, head, [True, True, False], bias, target, None, ones
-    torch.library.opcheck(opaque_chunks, (*arguments, torch.float32, -100, 0.0))
-    total = torch.ones(2, 37, device=DEVICE)
-    torch.library.opcheck(add_product, (total, hidden.half(), head.T.half(), True))
+    ones, wants = torch.ones(2, device=DEVICE), [True, True, False]
+    arguments = hidden, head, wants, torch.float32, bias, target, None, ones, -100, 0.0
+    torch.library.opcheck(run_chunks, arguments)
+    torch.library.opcheck(round_sum, (head.half(), head.half(), head.clone(), ones[0]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(1, 1), (17, 3), (259, 8)], ids=str)
+def test_a_sum_is_rounded_once_inside_its_own_memory(shape, dtype):
+    total, scale = torch.randn(shape, device=DEVICE), torch.tensor(0.3, device=DEVICE)
+    result, overflow = allocate_sum(total, len(total), dtype)
+    first, others = float32_parts(result, overflow)
+    first[:], others[:] = total[: len(first)], total[len(first) :]
+    round_sum(result, result, overflow, scale)
+    assert torch.equal(result, (total * scale).to(dtype))
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("rows", [2, 8], ids=["whole", "in chunks"])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_loss_scale_protects_small_float16_gradients(rows, reduction, autocast):
+    (hidden, head, _), _ = batch(rows, 4, 64, torch.float32 if autocast else torch.float16)
+    hidden[:, 0], hidden[:, 1:], head[:8, 0], head[8:, 0] = 4, 0.1, 0, -4  # 16 logits behind.
+    target, weight = torch.randint(1, 8, (rows,), device=DEVICE), torch.ones(64, device=DEVICE)
+    weight[0] = 1000  # For a class that is not in the batch.
+    options = {"scale": 2.0**12 / rows, "weight": weight, "reduction": reduction}
+    options["trained"] = False, True, False
+    fused = torch.autocast(DEVICE, torch.float16, autocast)(badgrad.linear_cross_entropy)
+    got = results(fused, [hidden, head, None], target, **options)[1]
+    want = results(unfused, [hidden.double(), head.double(), None], target, **options)[1]
+    assert relative_error(got[8:], want[8:]) < 0.05
+
+
+@pytest.mark.parametrize("rows", [2, 8], ids=["whole", "in chunks"])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("allow_mutation", [False, True])
+@pytest.mark.parametrize("kept", ["products", "everything"])
+def test_inside_a_selective_checkpoint(rows, reduction, allow_mutation, kept):
+    products = [torch.ops.aten.mm.default, torch.ops.aten.addmm.default]
+    policy = products if kept == "products" else lambda *args, **kwargs: True
+    contexts = partial(create_selective_checkpoint_contexts, policy, allow_mutation)
+    fn = partial(
+        checkpoint, badgrad.linear_cross_entropy, use_reentrant=False, context_fn=contexts
+    )
+    assert_matches(*batch(rows), fn, reduction=reduction)
+
+
+class Head(torch.nn.Linear):
+    def forward(self, hidden, target, loss_fn):
+        return loss_fn(hidden, self.weight, target).sum()
+
+
+def simulated_peak(loss_fn, rows, width, classes, dtype, autocast=None, frozen=False):
+    """In one forward and backward, beyond the weight and the batch."""
+    head = Head(width, classes, bias=False, device="meta", dtype=dtype)
+    head.requires_grad_(not frozen).register_parameter("x", torch.nn.Parameter(torch.ones(1)))
+    hidden = torch.empty(rows, width, dtype=dtype, device="meta", requires_grad=True)
+    timeline = badgrad.estimate_memory(
+        head, (hidden, torch.empty(rows, dtype=torch.long), loss_fn),
+        mixed_precision=autocast, device="cpu",
+    ).timeline  # fmt: skip
+    step = [m.total for m in timeline if m.step == 1 and m.phase != "optimizer"]
+    return max(step) - step[0]
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    "dtypes",
+    [(torch.bfloat16,), (torch.float16,), (torch.float32,), (torch.float32, torch.bfloat16)],
+    ids=str,
+)
+def test_never_takes_more_memory_than_eager(dtypes, frozen):
+    llama = [(rows, 4096, 128256) for rows in (1, 512, 2048, 4096, 8191, 8192, 16384)]
+    for sizes in *llama, (2048, 768, 50257), (8192, 4096, 16384), (8192, 4096, 1000):
+        ours, eager = (
+            simulated_peak(fn, *sizes, *dtypes, frozen=frozen)
+            for fn in (badgrad.linear_cross_entropy, unfused)
+        )
+        assert ours <= (0.3 if sizes == llama[-1] and len(dtypes) == 1 else 1) * eager, sizes
+
+
+def test_the_llama_head_takes_half_of_the_logits_and_gradients_that_a_compiler_holds():
+    rows, width, classes = 16384, 4096, 128256
+    peak = simulated_peak(badgrad.linear_cross_entropy, rows, width, classes, torch.bfloat16)
+    assert peak < 0.5 * 2 * (rows * classes + classes * width + rows * width)
+
+
+def test_the_head_gradient_takes_four_bytes_a_weight_in_all(monkeypatch):
+    width = 1024 if DEVICE == "cuda" else 32  # A GPU's allocator rounds sizes up.
+    monkeypatch.setattr("badgrad.fixes.linear_cross_entropy.CHUNK_ROWS", width // 8)
+    (hidden, head, _), target = batch(2 * width, width, 32 * width, torch.bfloat16)
+    run = partial(results, badgrad.linear_cross_entropy, [hidden, head, None], target)
+    assert 4 < peak_allocated(run, DEVICE) / head.numel() < 5.7
 
 
 def test_the_module_passes_its_options():

@@ -4,7 +4,10 @@ import copy
 import json
 import sys
 from collections import UserDict
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -295,3 +298,109 @@ def test_the_estimate_separates_a_real_out_of_memory_error_from_a_fit():
         run("none")
     with gpu_memory_cap(cap):
         run("selective")
+
+
+@dataclass
+class Batch:
+    images: torch.Tensor
+    extras: SimpleNamespace
+
+
+def with_a_teacher(device):
+    teacher = nn.Sequential(nn.Embedding(65536, 256), nn.Flatten()).requires_grad_(False)
+    student = nn.Sequential(nn.Embedding(4096, 4), nn.Linear(4, 256), nn.Flatten())
+    teacher, batch = teacher.to(device), torch.randint(4096, (4, 8), device=device)
+    return student.to(device), batch, lambda m, x: F.mse_loss(m(x), teacher(x))
+
+
+def with_a_loose_table(device):
+    table = torch.randn(65536, 256, device=device)
+    batch = torch.randn(4, 256, device=device)
+    return mlp().to(device), batch, lambda m, x: (m(x) @ table[:8].T).mean()
+
+
+def with_a_trainable_head(device):
+    head, batch = nn.Linear(256, 65536, device=device), torch.randn(4, 256, device=device)
+    return mlp().to(device), batch, lambda m, x: head(m(x)).mean()
+
+
+def with_objects_in_the_batch(device):
+    images, noise = torch.randn(2, 4096, 4096, device=device)
+    batch = Batch(images, SimpleNamespace(noise=[noise]))
+    return nn.Linear(4096, 16).to(device), batch, lambda m, b: m(b.images).mean()
+
+
+def with_an_unregistered_module(device):
+    model, batch = mlp().to(device), torch.randn(4, 256, device=device)
+    model.helper = SimpleNamespace(average=nn.Linear(4096, 4096, device=device))
+    return model, batch, mean_output
+
+
+def with_experts(device):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.MixtralConfig(
+        vocab_size=64, hidden_size=64 * SCALE, intermediate_size=256 * SCALE, use_cache=False,
+        num_hidden_layers=2, num_attention_heads=2, num_key_value_heads=2, num_local_experts=4,
+    )  # fmt: skip
+    ids = torch.randint(64, (4, LENGTH), device=device)
+    model = transformers.MixtralForCausalLM(config).to(device)
+    return model, {"input_ids": ids, "labels": ids}, model_loss
+
+
+def with_the_fused_loss(device):
+    head = nn.Linear(16, 2048 * SCALE, bias=False, device=device)
+    batch = torch.randn(32 * SCALE**2, 16, device=device)
+    head.requires_grad_(False).stem = nn.Linear(16, 16, device=device)
+    target = torch.zeros(len(batch), dtype=torch.long, device=device)
+    return head, batch, lambda m, x: badgrad.cross_entropy(m(m.stem(x)), target)
+
+
+@pytest.mark.parametrize(
+    "set_up",
+    [
+        with_a_teacher, with_a_loose_table, with_a_trainable_head, with_objects_in_the_batch,
+        with_an_unregistered_module, with_experts, with_the_fused_loss,
+    ],
+)  # fmt: skip
+def test_everything_that_a_step_uses_is_counted(set_up):
+    model, batch, loss_fn = set_up(DEVICE)
+    estimate = estimate_memory(model, batch, loss_fn=loss_fn)
+    real = peak_allocated(lambda: train(*set_up(DEVICE)), DEVICE)
+    assert estimate.peak == pytest.approx(real, rel=0.05)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_loss_fn_closes_over_is_left_as_it_was(fails):
+    class Remembering(nn.BatchNorm1d):
+        def forward(self, x):
+            self.last, self.running_mean = x, self.running_mean + 1
+            return super().forward(x)
+
+    norm, head, scale = Remembering(256), nn.Linear(256, 4), torch.ones((), requires_grad=True)
+    head.weight.grad = gradient = torch.ones(4, 256)
+    state, weight = copy.deepcopy(norm.state_dict()), norm.weight
+
+    def loss_fn(model, x):
+        loss = F.linear(norm(model(x)), head.weight).mean() * scale
+        return loss.backward() if fails else loss
+
+    with pytest.raises(ValueError, match="the loss must") if fails else nullcontext():
+        estimate_mlp(batch=torch.zeros(2, 256), loss_fn=loss_fn, device="cpu")
+    assert head.weight.grad is gradient and (gradient == 1).all()
+    assert norm.weight is weight and weight.grad is scale.grad is None
+    assert not hasattr(norm, "last")
+    torch.testing.assert_close(norm.state_dict(), state)
+
+
+def test_a_graph_from_before_the_estimate_is_refused_and_still_works():
+    source = torch.ones(256, requires_grad=True)
+    computed = source.exp()
+    with pytest.raises(ValueError, match="compute it inside loss_fn"):
+        estimate_mlp(loss_fn=lambda m, x: (m(x) * computed).mean(), device="cpu")
+    computed.sum().backward()
+    assert torch.equal(source.grad, computed)
+
+
+def test_an_lstm_is_refused_since_its_kernel_hides_what_it_keeps():
+    with pytest.raises(RuntimeError, match="cannot estimate an LSTM"):
+        estimate_memory(nn.LSTM(8, 8), torch.zeros(4, 2, 8), loss_fn=lambda m, x: m(x)[0].sum())

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.autograd import forward_ad
+from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -193,8 +194,9 @@ def test_tensors_kept_by_a_saved_tensor_hook_are_not_overwritten():
     assert_same(*zip(*kept, strict=True))
 
 
+@pytest.mark.parametrize("leading", [(5,), (2, 3)])
 @pytest.mark.parametrize("retain", [False, True])
-def test_the_gradient_reuses_the_pre_activation_unless_it_is_needed_again(retain):
+def test_the_gradient_reuses_the_pre_activation_unless_it_is_needed_again(retain, leading):
     block, addresses = make(), []
 
     def note(_, __, packed):
@@ -202,7 +204,7 @@ def test_the_gradient_reuses_the_pre_activation_unless_it_is_needed_again(retain
         packed.register_hook(lambda grad: addresses.append(grad.data_ptr()))
 
     block.w12.register_forward_hook(note)
-    block(randn(5, 12)).sum().backward(retain_graph=retain)
+    block(randn(*leading, 12)).sum().backward(retain_graph=retain)
     assert (addresses[0] == addresses[1]) != retain
 
 
@@ -288,15 +290,65 @@ def test_a_parametrized_output_layer():
     assert_exact(results(block, x, upstream), block, x, upstream)
 
 
-def test_an_output_layer_with_its_own_forward_is_refused():
-    class Adapted(nn.Linear):
-        def forward(self, x):
-            return 2 * super().forward(x)
+class Doubled(nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
 
-    block = make()
-    block.w3 = Adapted(40, 7, device=DEVICE)
-    with pytest.raises(TypeError, match=r"w3 must be a plain nn\.Linear, got Adapted"):
+
+def doubled(tensors):
+    return tuple(None if tensor is None else 2 * tensor for tensor in tensors)
+
+
+def with_lora(block, name):
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(target_modules=[name], init_lora_weights=False)
+    peft.inject_adapter_in_model(config, block)
+
+
+LAYER_CHANGES = {
+    # This one needs the tokens' own dimension, as a hook that steers one position does.
+    "hook": lambda layer: layer.register_forward_hook(lambda m, x, y: y.cumsum(1)),
+    "pre-hook": lambda layer: layer.register_forward_pre_hook(lambda m, x: doubled(x)),
+    "backward hook": lambda layer: layer.register_full_backward_hook(
+        lambda m, grads, _: doubled(grads)
+    ),
+    "backward pre-hook": lambda layer: layer.register_full_backward_pre_hook(
+        lambda m, grads: doubled(grads)
+    ),
+    "subclass": lambda layer: setattr(layer, "__class__", Doubled),
+    "own forward": lambda layer: setattr(
+        layer, "forward", lambda x: nn.Linear.forward(layer, 2 * x)
+    ),
+    "pruned": lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+}
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+@pytest.mark.parametrize("name", ["w12", "w3"])
+@pytest.mark.parametrize("change", [*LAYER_CHANGES, "LoRA"])
+def test_hooks_and_adapters_on_either_layer_run(change, name, checkpointed):
+    block, x, upstream = make(), randn(2, 3, 12, requires_grad=True), randn(2, 3, 7)
+    plain = results(block, x, upstream)
+    with_lora(block, name) if change == "LoRA" else LAYER_CHANGES[change](getattr(block, name))
+    call = partial(checkpoint, block, use_reentrant=False) if checkpointed else None
+    found = results(block, x, upstream, call=call)
+    assert not torch.allclose(found[1], plain[1])
+    torch.testing.assert_close(found, results(block, x, upstream, call=partial(eager, block)))
+
+
+def test_a_hook_on_every_module_reaches_w3():
+    block, called = make(), []
+    with nn.modules.module.register_module_forward_hook(lambda m, *_: called.append(m)):
         block(randn(5, 12))
+    assert called == [block.w12, block.w3, block]
+
+
+def test_a_hooked_block_compiles_to_one_graph():
+    block, x, upstream = make(), randn(5, 12, requires_grad=True), randn(5, 7)
+    LAYER_CHANGES["hook"](block.w3)
+    torch.compiler.reset()
+    compiled = torch.compile(block, fullgraph=True, backend="aot_eager")
+    assert_exact(results(block, x, upstream, call=compiled), block, x, upstream)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What a benchmark consists of, and the pieces that several are built from."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,8 +52,9 @@ def module_inputs(module: nn.Module, x: Tensor, out_features: int) -> list[Tenso
 
 
 def module_trial(
-    module: nn.Module, inputs: Sequence[Tensor], *, compile: bool = False, microbatches: int = 1
-) -> Trial:
+    module: nn.Module, inputs: Sequence[Tensor], *, compile: bool = False,
+    microbatches: int = 1, scope: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Trial:  # fmt: skip
     """Weights are copied in order, so a packed and an unpacked layout get the same ones."""
     x, upstream, weights = inputs
     x = x.detach().requires_grad_()
@@ -67,13 +69,9 @@ def module_trial(
         return output.detach(), *torch.autograd.grad(output, [x, *parameters], upstream)
 
     def step() -> Sequence[Tensor]:
-        for _ in range(microbatches - 1):
-            microbatch()
-        return microbatch()
+        with scope():
+            for _ in range(microbatches - 1):
+                microbatch()
+            return microbatch()
 
-    def prepare() -> Step:
-        # As after an optimizer's step, so that nothing cached from the weights is free.
-        torch.autograd.graph.increment_version(parameters)
-        return step
-
-    return Trial(prepare)
+    return Trial(lambda: step)

@@ -1,4 +1,4 @@
-"""Check one contender against the reference, then time it. Its failure is a result too."""
+"""Check each contender against the reference, then time them in turns. A failure is a result."""
 
 import gc
 import math
@@ -23,18 +23,26 @@ class Measurer:
         self.loaded: tuple[Benchmark, Case] | None = None
         self.inputs: Sequence[Tensor] = ()
         self.expected: Sequence[Tensor] = ()
+        self.trials: dict[str, Trial] = {}
         self.reported: set[str] = set()
 
     def limit(self, name: str) -> float:
         return measure_limit(name, self.meter, self.toy)
 
-    def measure(self, benchmark: Benchmark, case: Case, contender: str) -> Result:
+    def time(
+        self, benchmark: Benchmark, case: Case, contenders: Sequence[str]
+    ) -> list[tuple[float, ...]]:
+        self._load(benchmark, case)
+        prepares = [self._trial(benchmark, case, name).prepare for name in contenders]
+        return self.meter.times_ms(prepares, 2 if self.toy else benchmark.steps)
+
+    def check(self, benchmark: Benchmark, case: Case, contender: str) -> Result:
+        """Everything but the times."""
         status: Status = "failed"
         try:
             self._load(benchmark, case)
             try:
-                with torch.device(self.meter.device):
-                    trial = benchmark.contenders[contender](case, self.inputs)
+                trial = self._trial(benchmark, case, contender)
             except (ImportError, OSError):  # OSError: a compiled extension that cannot load.
                 status = "missing"
                 raise
@@ -51,11 +59,18 @@ class Measurer:
         self.meter.release()
         return Result(case, contender, status, detail)
 
+    def _trial(self, benchmark: Benchmark, case: Case, contender: str) -> Trial:
+        if contender not in self.trials:
+            with torch.device(self.meter.device):
+                self.trials[contender] = benchmark.contenders[contender](case, self.inputs)
+        return self.trials[contender]
+
     def _load(self, benchmark: Benchmark, case: Case) -> None:
         if self.loaded == (benchmark, case):
             return
         previous, self.loaded = self.loaded, None
         self.inputs = self.expected = ()
+        self.trials.clear()
         if previous is None or (previous[0], previous[1].sizes) != (benchmark, case.sizes):
             torch.compiler.reset()  # Or a sweep of shapes would reach the recompile limit.
             gc.collect()
@@ -71,7 +86,6 @@ class Measurer:
     def _run(self, benchmark: Benchmark, case: Case, contender: str, trial: Trial) -> Result:
         error = worst_error(trial.prepare()(), self.expected)
         right = error <= benchmark.tolerance
-        # A wrong contender is timed too, in case the tolerance is at fault. No target uses it.
         return Result(
             case,
             contender,
@@ -79,7 +93,6 @@ class Measurer:
             detail="" if right else f"error {error:.2g}, tolerance {benchmark.tolerance:g}",
             error=error if math.isfinite(error) else None,
             work=benchmark.work(case),
-            times_ms=self.meter.times_ms(trial.prepare, 2 if self.toy else benchmark.steps),
             peak_bytes=self.meter.peak_bytes(trial.prepare()),
             saved_bytes=trial.count_saved() if trial.count_saved else None,
         )

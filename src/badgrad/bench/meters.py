@@ -2,12 +2,13 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 Work = Callable[[], object]
+BURST = 4
 
 
 class Meter:
@@ -33,19 +34,36 @@ class Meter:
         step()
         return torch.cuda.max_memory_allocated() - before
 
-    def times_ms(self, prepare: Callable[[], Work], steps: int) -> tuple[float, ...]:
-        """After half as many steps to warm up. As in training, Python may run ahead."""
-        warm_up, events = steps // 2, []
-        for _ in range(warm_up + steps):
+    def times_ms(
+        self, contenders: Sequence[Callable[[], Work]], steps: int
+    ) -> list[tuple[float, ...]]:
+        """Each contender's times. Calling one prepares a step, which is not timed.
+
+        They take turns of a few steps, and each round starts with the next of them, so that a
+        card that slows as it heats slows them all. The first round only warms up.
+        """
+        times: list[list[float]] = [[] for _ in contenders]
+        order, burst = list(range(len(contenders))), min(steps, BURST)
+        for turn in range(1 + steps // burst):
+            for index in order:
+                taken = self._take_turn(contenders[index], burst)
+                times[index] += taken if turn else []
+            order = order[1:] + order[:1]
+        return [tuple(each) for each in times]
+
+    def _take_turn(self, prepare: Callable[[], Work], steps: int) -> list[float]:
+        """As in training, Python may run ahead, so the step that starts it off is left out."""
+        events = []
+        for _ in range(1 + steps):
             step = prepare()
             start = self.event()
             step()
             events.append((start, self.event()))
-        self.wait()
-        return tuple(round(start.elapsed_time(end), 4) for start, end in events[warm_up:])
+        self.wait()  # Or the next contender's Python would run for free, behind this one's work.
+        return [round(start.elapsed_time(end), 4) for start, end in events[1:]]
 
     def rate(self, step: Work, work: int, steps: int) -> float:
-        return work / statistics.median(self.times_ms(lambda: step, steps)) * 1e3
+        return work / statistics.median(self.times_ms([lambda: step], steps)[0]) * 1e3
 
 
 class RehearsalMeter(Meter):

@@ -15,9 +15,12 @@ class Case:
     sizes: tuple[int, ...]
     dtype: str = "bfloat16"
     scale: float = 1.0
+    microbatches: int = 1
 
     def __str__(self) -> str:
-        return " x ".join(map(str, self.sizes)) + (", scaled" if self.scale != 1 else "")
+        notes = [", scaled"] if self.scale != 1 else []
+        notes += [f", {self.microbatches} microbatches"] if self.microbatches != 1 else []
+        return " x ".join(map(str, self.sizes)) + "".join(notes)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,12 @@ class Result:
         """The 20th and 80th percentiles."""
         low, *_, high = statistics.quantiles(self.times_ms, n=5, method="inclusive")
         return low, high
+
+    @property
+    def noise(self) -> float:
+        """Half of the spread, as a share of the median."""
+        low, high = self.spread
+        return (high - low) / 2 / self.ms
 
     @property
     def rate(self) -> float:

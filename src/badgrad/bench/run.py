@@ -4,6 +4,7 @@ import pkgutil
 import platform
 import time
 from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
 
 from badgrad.bench.benchmark import Benchmark
@@ -28,11 +29,12 @@ def run_part(name: str, worker: Worker, hardware: str) -> Record:
         for contender in benchmark.contenders:
             if contender not in lost:
                 try:
-                    row.append(worker.measure(PARTS[name], case, contender))
+                    row.append(worker.check(PARTS[name], case, contender))
                     continue
                 except WorkerLostError as error:
                     lost[contender] = f"At {case}, and not tried after it: {error}"
             row.append(Result(case, contender, "failed", lost[contender]))
+        row = _with_times(row, PARTS[name], worker)
         outcomes = "; ".join(_outcome(result, worker.rehearse) for result in row)
         print(f"  {case}: {outcomes}", flush=True)
         results += row
@@ -48,6 +50,21 @@ def run_part(name: str, worker: Worker, hardware: str) -> Record:
         limits=limits,
         results=results,
     )
+
+
+def _with_times(row: list[Result], benchmark: str, worker: Worker) -> list[Result]:
+    # A wrong contender is timed too, in case the tolerance is at fault. No target uses it.
+    ran = [result.contender for result in row if result.status in ("ok", "wrong")]
+    try:
+        timed = worker.time(benchmark, row[0].case, ran) if ran else []
+    except WorkerLostError as error:
+        detail = f"While it and the others were timed: {error}"
+        return [
+            Result(r.case, r.contender, "failed", detail) if r.contender in ran else r
+            for r in row
+        ]
+    times = dict(zip(ran, timed, strict=True))
+    return [replace(result, times_ms=times.get(result.contender, ())) for result in row]
 
 
 def _measure_limits(worker: Worker) -> dict[str, float]:

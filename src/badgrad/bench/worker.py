@@ -7,7 +7,7 @@ import multiprocessing
 import os
 import pkgutil
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -30,10 +30,15 @@ class Worker:
     def limit(self, name: str) -> float:
         return float(self._ask("limit", name))
 
-    def measure(self, benchmark: str, case: Case, contender: str) -> Result:
+    def check(self, benchmark: str, case: Case, contender: str) -> Result:
         """`benchmark` is a name of the form module:attribute."""
-        result: Result = self._ask("measure", benchmark, case, contender)
+        result: Result = self._ask("check", benchmark, case, contender)
         return result
+
+    def time(
+        self, benchmark: str, case: Case, contenders: Sequence[str]
+    ) -> list[tuple[float, ...]]:
+        return list(self._ask("time", benchmark, case, contenders))
 
     def stop(self, patience: float = 10) -> None:
         """An idle process leaves when its pipe closes. A busy one is killed."""
@@ -51,18 +56,18 @@ class Worker:
             pipe = self._connect()
             pipe.send(request)
             if pipe.poll(self.timeout):
-                done, answer = pipe.recv()
+                done, reply = pipe.recv()
             else:
-                done, answer = False, f"No answer in {self.timeout} s (see --timeout)"
+                done, reply = False, f"No answer in {self.timeout} s (see --timeout)"
         except (EOFError, ConnectionError):
-            done, answer = False, "The process died: a crash, or out of host memory"
+            done, reply = False, "The process died: a crash, or out of host memory"
         except KeyboardInterrupt:
             self.stop(patience=0)
             raise
         if not done:
             self.stop(patience=0)
-            raise WorkerLostError(answer)
-        return answer
+            raise WorkerLostError(reply)
+        return reply
 
     def _connect(self) -> Connection:
         if self.running is None:
@@ -76,20 +81,22 @@ class Worker:
         return self.running[1]
 
 
+def answer(measurer: Measurer, action: str, name: str, *rest: Any) -> Any:
+    subject = name if action == "limit" else pkgutil.resolve_name(name)
+    return getattr(measurer, action)(subject, *rest)
+
+
 def _serve(pipe: Connection, rehearse: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The command stops this process.
     with _measurer(rehearse) as measurer:
         pipe.send("ready")
         while True:
             try:
-                action, name, *rest = pipe.recv()
+                request = pipe.recv()
             except EOFError:
                 return
             try:
-                if action == "limit":
-                    pipe.send((True, measurer.limit(name)))
-                else:
-                    pipe.send((True, measurer.measure(pkgutil.resolve_name(name), *rest)))
+                pipe.send((True, answer(measurer, *request)))
             except Exception as error:
                 pipe.send((False, describe(error)))
 

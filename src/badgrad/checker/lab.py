@@ -59,8 +59,9 @@ class Lab:
         dtypes = self.ops.dtypes | {tensor.dtype for tensor in tensors}
         known = [dtype for dtype in FLOORS if dtype in dtypes]
         self.dtype = known[-1] if known else torch.float32
-        # A GPU may choose TF32 for one layout or kernel and not for another.
-        self.floor = max(FLOORS[self.dtype], 2e-3 if self.device == "cuda" else 0)
+        # A GPU may choose TF32 for one layout or kernel and not for another, in float32 alone.
+        tf32 = self.device == "cuda" and self.dtype == torch.float32
+        self.floor = 2e-3 if tf32 else FLOORS[self.dtype]
 
     def calibrate(self) -> None:
         """Measure how far results move between equal runs, and when the last bit changes."""

@@ -1,13 +1,16 @@
 """Activation checkpointing for a model's blocks. This file also runs on torch 2.3 and 2.4."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import torch
 import torch.utils.checkpoint
-from torch import nn
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from badgrad.fixes.replay import Replay, holders_among
 
 MODES = ("none", "selective", "full")
 
@@ -56,46 +59,77 @@ def attention_and_alternate_matmuls() -> Any:
     return selective_contexts(keeps)
 
 
-def at_most_twice(forward: Callable[..., Any]) -> Callable[..., Any]:
-    """Refuse a third run, which torch 2.11 can silently answer with other ops' outputs."""
-    runs = itertools.count(1)
+class Recomputation:
+    """The context of one call's recomputations: the forward's state, and then the policy."""
 
-    def counted(*args: Any, **kwargs: Any) -> Any:
-        if next(runs) > 2:
+    def __init__(self, replay: Replay, policy: Any | None) -> None:
+        self.replay, self.policy, self.runs = replay, policy, 0
+
+    def __enter__(self) -> None:
+        self.runs += 1
+        if self.policy and self.runs > 1:  # torch 2.11 would answer with other ops' outputs.
             raise RuntimeError("a selective block allows only one backward pass; use 'full'")
+        with ExitStack() as stack:
+            stack.enter_context(self.replay.recomputing())
+            stack.enter_context(self.policy or nullcontext())
+            self.entered = stack.pop_all()
+
+    def __exit__(self, *error: Any) -> None:
+        self.entered.__exit__(*error)
+
+
+def run_checkpointed(
+    forward: Callable[..., Any], block: object, policy: Callable[[], Any] | None, call: Any
+) -> Any:
+    """`call` is the block's arguments and keywords."""
+    # Only tensors that `checkpoint` gets by position are watched for writes, so unnest them.
+    leaves, layout = tree_flatten(call)
+    tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    others = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, Tensor)}
+    size, originals = len(leaves), [call]
+
+    def run(*inputs: Tensor) -> Any:
+        # The forward gets the caller's own lists and dicts; a recomputation, them as they were.
+        given = iter(inputs)
+        rebuilt = [others[i] if i in others else next(given) for i in range(size)]
+        args, kwargs = originals.pop() if originals else tree_unflatten(rebuilt, layout)
         return forward(*args, **kwargs)
 
-    return counted
+    checkpoint = torch.utils.checkpoint.checkpoint
+    if torch.compiler.is_compiling():  # The compiler saves the values that it needs.
+        originals = []
+        options: Any = {"context_fn": policy} if policy else {}
+        return checkpoint(run, *tensors, use_reentrant=False, **options)
+    replay = Replay(holders_among([block, *others.values()]))
+    first, again = policy() if policy else (nullcontext(), None)
+    contexts: Any = first, Recomputation(replay, again)
+    output = checkpoint(run, *tensors, use_reentrant=False, context_fn=lambda: contexts)
+    replay.forward_ended()
+    return output
 
 
 class CheckpointedForward:
     """Stands in for one block's `forward`. The module tree, and so every key, is unchanged."""
 
-    def __init__(self, forward: Callable[..., Any], mode: str) -> None:
-        self.__wrapped__ = forward
+    block: nn.Module | None = None  # An older pickle has only the bound method.
+
+    def __init__(self, block: nn.Module, mode: str) -> None:
+        self.block, self.__wrapped__ = block, block.forward
         selective = {"context_fn": attention_and_alternate_matmuls}
         self.options: dict[str, Any] = selective if mode == "selective" else {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        forward = self.__wrapped__
         if not torch.is_grad_enabled():
-            return self.__wrapped__(*args, **kwargs)
+            return forward(*args, **kwargs)
         # Hugging Face's caches have this method, under whichever name they are passed.
         if any(hasattr(value, "get_seq_length") for value in (*args, *kwargs.values())):
             raise ValueError(
                 "a checkpointed block got a key-value cache, which recomputing would fill "
                 "twice; train with use_cache=False"
             )
-        forward = self.__wrapped__
-        if self.options and not torch.compiler.is_compiling():
-            forward = at_most_twice(forward)
-
-        # Passed as one dict, the block's keywords cannot collide with checkpoint's own.
-        def run(keywords: dict[str, Any], *inputs: Any) -> Any:
-            return forward(*inputs, **keywords)
-
-        return torch.utils.checkpoint.checkpoint(
-            run, kwargs, *args, use_reentrant=False, **self.options
-        )
+        block = getattr(forward, "__self__", None) if self.block is None else self.block
+        return run_checkpointed(forward, block, self.options.get("context_fn"), (args, kwargs))
 
 
 def is_stack(module: nn.Module) -> bool:
@@ -161,5 +195,5 @@ def checkpoint_blocks(
                 module.forward = original
     if mode != "none":
         for block in blocks[every - 1 :: every]:
-            block.forward = CheckpointedForward(block.forward, mode)
+            block.forward = CheckpointedForward(block, mode)
     return model

@@ -159,7 +159,7 @@ def backward_kernel(
     grad_ptr: tl.tensor, logits_ptr: tl.tensor, target_ptr: tl.tensor, weight_ptr: tl.tensor,
     stats_ptr: tl.tensor, grad_loss_ptr: tl.tensor, grad_loss_stride: tl.tensor,
     row_stride: tl.tensor, n_classes: tl.tensor, ignore_index: tl.tensor, smoothing: tl.tensor,
-    CONTIGUOUS: tl.constexpr, SMOOTH: tl.constexpr, LANES: tl.constexpr, VECTOR: tl.constexpr,
+    SAME_STRIDE: tl.constexpr, SMOOTH: tl.constexpr, LANES: tl.constexpr, VECTOR: tl.constexpr,
 ) -> None:  # fmt: skip
     """`grad_ptr` may be `logits_ptr`: each element is read once, just before it is written."""
     row = tl.program_id(0).to(tl.int64)
@@ -181,10 +181,11 @@ def backward_kernel(
     in_edge = edge_cols < n_classes
     edge = load_logits(logits_ptr + row_start + edge_cols, edge_cols < n_read)
     edge_grad = tile_gradient(edge, edge_cols, in_edge, target, stats, weight_ptr, SMOOTH)
-    tl.store(grad_ptr + row * n_classes + edge_cols, edge_grad, in_edge)
+    grad_row_start = row_start if SAME_STRIDE else row * n_classes
+    tl.store(grad_ptr + grad_row_start + edge_cols, edge_grad, in_edge)
 
-    # Equal when contiguous, but the compiler can only prove that the first is aligned.
-    grad_start = body_start if CONTIGUOUS else row * n_classes + n_before
+    # Equal at the same stride, but the compiler can only prove that the first is aligned.
+    grad_start = body_start if SAME_STRIDE else grad_row_start + n_before
     tile = tl.arange(0, LANES)[:, None] * VECTOR + tl.arange(0, VECTOR)[None, :]
     for start in range(0, n_body, LANES * VECTOR):
         offsets = start + tile
@@ -228,12 +229,12 @@ def launch_backward(
     grad: Tensor, logits: Tensor, target: Tensor, weight: Tensor | None, stats: Tensor,
     grad_loss: Tensor, ignore_index: int, smoothing: float,
 ) -> None:  # fmt: skip
-    """Fill the contiguous `grad`, which may be `logits`. Declared, so its version is bumped."""
+    """Fill `grad`, which is contiguous or is `logits`. Declared, so its version is bumped."""
     with launch_device(backward_kernel, logits):
         backward_kernel[(len(logits),)](
             grad, logits, target, weight, stats, grad_loss, grad_loss.stride(0),
             logits.stride(0), logits.shape[1], ignore_index, smoothing,
-            CONTIGUOUS=logits.stride(0) == logits.shape[1], SMOOTH=smoothing > 0,
+            SAME_STRIDE=logits.stride(0) == grad.stride(0), SMOOTH=smoothing > 0,
             **tiling(logits),
         )  # fmt: skip
 

@@ -36,12 +36,24 @@ def cast_unfused(x: Tensor, dtype: torch.dtype, transpose: bool) -> Cast:
 
 
 @triton.jit
+def round_to_format(x: tl.tensor, EPSILON: tl.constexpr, TINY: tl.constexpr) -> tl.tensor:
+    """Round in float32. Below capability 9.0, Triton's own cast rounds twice, via float16."""
+    bits = x.to(tl.uint32, bitcast=True)
+    power_of_two = tl.maximum((bits & 0x7F800000).to(tl.float32, bitcast=True), TINY)
+    # The last bit of a sum with this is worth as much as the last bit of FP8 is at x.
+    pivot = power_of_two * (EPSILON * 2.0**23)
+    magnitude = ((tl.abs(x) + pivot) - pivot).to(tl.uint32, bitcast=True)
+    return (magnitude | (bits >> 31 << 31)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def cast_kernel(
     x_ptr: tl.tensor, amax_ptr: tl.tensor,
     data_ptr: tl.tensor, transposed_ptr: tl.tensor, unscale_ptr: tl.tensor,
     n_rows: tl.tensor, n_cols: tl.tensor, padded_rows: tl.tensor,
     row_stride: tl.tensor, col_stride: tl.tensor,
-    LARGEST: tl.constexpr, FLOOR: tl.constexpr, TRANSPOSE: tl.constexpr, TILE: tl.constexpr,
+    LARGEST: tl.constexpr, EPSILON: tl.constexpr, TINY: tl.constexpr,
+    FLOOR: tl.constexpr, TRANSPOSE: tl.constexpr, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
     """Read one tile, and write it in both layouts."""
     rows = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)[:, None]
@@ -54,7 +66,9 @@ def cast_kernel(
 
     inside = (rows < n_rows) & (cols < n_cols)
     x = tl.load(x_ptr + rows * row_stride + cols * col_stride, inside, other=0.0)
-    tile = (x.to(tl.float32) * scale).to(data_ptr.dtype.element_ty)
+    tile = round_to_format(x.to(tl.float32) * scale, EPSILON, TINY).to(
+        data_ptr.dtype.element_ty
+    )
     tl.store(data_ptr + rows * n_cols + cols, tile, inside)
     if TRANSPOSE:
         inside_padding = (rows < padded_rows) & (cols < n_cols)
@@ -65,12 +79,12 @@ def cast_fused(x: Tensor, dtype: torch.dtype, transpose: bool) -> Cast:
     """The same cast in one reduction and one kernel. The scale never leaves the GPU."""
     data, transposed, unscale = allocate_cast(x, dtype, transpose)
     amax = torch.linalg.vector_norm(x, torch.inf)
-    tile = 64
+    tile, limits = 64, torch.finfo(dtype)
     grid = triton.cdiv(x.shape[0], tile), triton.cdiv(x.shape[1], tile)
     with launch_device(cast_kernel, x):
         cast_kernel[grid](
             x, amax, data, transposed, unscale, *x.shape, transposed.shape[1], *x.stride(),
-            torch.finfo(dtype).max, SMALLEST_AMAX, transpose, tile,
+            limits.max, limits.eps, limits.tiny, SMALLEST_AMAX, transpose, tile,
         )  # fmt: skip
     return data, transposed, unscale
 

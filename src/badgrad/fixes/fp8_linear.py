@@ -1,27 +1,33 @@
 """A linear layer with FP8 matrix products, whose result depends only on its arguments."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from badgrad.fixes.fp8_cache import cast_weight, forget_casts
+from badgrad.fixes.fp8_cache import cast_weight, forget_casts, keeping_casts
 from badgrad.fixes.fp8_cast import ALIGNMENT, fp8_cast
 
 
 def fp8_matmul(
     a: Tensor, b: Tensor, unscales: tuple[Tensor, Tensor], dtype: torch.dtype,
-    bias: Tensor | None = None,
+    bias: Tensor | None = None, fast: bool = False,
 ) -> Tensor:  # fmt: skip
-    """`a @ b.T + bias` for row-major FP8 matrices, the only layout that an H100 takes."""
+    """`a @ b.T + bias` for row-major FP8 matrices, the only layout that an H100 takes.
+
+    `fast` leaves the whole sum in the tensor cores, which keep fewer bits than float32 does.
+    """
     if bias is not None and dtype == torch.float32:  # cuBLAS fuses a bias only in 16 bits.
         # Not add_: compiled by torch 2.11, an output written in place gets a zero gradient.
-        return fp8_matmul(a, b, unscales, dtype) + bias
+        return fp8_matmul(a, b, unscales, dtype, fast=fast) + bias
     bias = None if bias is None else bias.to(dtype).contiguous()
     # The CPU emulates this product with ordinary ops, which autocast would round.
     with torch.autocast("cpu", enabled=False):
         # Private, but the one FP8 product that every supported torch has on both devices.
-        return torch._scaled_mm(a, b.t(), *unscales, bias=bias, out_dtype=dtype)
+        return torch._scaled_mm(
+            a, b.t(), *unscales, bias=bias, out_dtype=dtype, use_fast_accum=fast
+        )
 
 
 class Fp8Product(torch.autograd.Function):
@@ -30,13 +36,14 @@ class Fp8Product(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype,
-        trains_weight: bool,
+        training: bool,
     ) -> Tensor:  # fmt: skip
-        x8, x8_t, x_unscale = fp8_cast(x, torch.float8_e4m3fn, trains_weight)
-        w8, w8_t, w_unscale = cast_weight(weight)
+        wants_x, wants_weight = (training and need for need in ctx.needs_input_grad[:2])
+        x8, x8_t, x_unscale = fp8_cast(x, torch.float8_e4m3fn, wants_weight)
+        w8, w8_t, w_unscale = cast_weight(weight, wants_x)
         ctx.save_for_backward(x8_t, x_unscale, w8_t, w_unscale)
         ctx.dtypes = x.dtype, weight.dtype
-        return fp8_matmul(x8, w8, (x_unscale, w_unscale), dtype, bias)
+        return fp8_matmul(x8, w8, (x_unscale, w_unscale), dtype, bias, fast=True)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -97,13 +104,17 @@ class Fp8Linear(nn.Linear):
         # FSDP loads into a shard, and hides the write from the gathered weight's counter.
         self.register_load_state_dict_post_hook(forget_casts)
 
+    @staticmethod
+    def reuse_weight_casts() -> AbstractContextManager[None]:
+        """A block in which each weight is cast once. Do not write to a weight inside it."""
+        return keeping_casts()
+
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
         check_operands(input, weight)
         dtype = output_dtype(input, weight)
         if input.numel() == 0:  # No tokens, so no largest value to scale by.
             return nn.functional.linear(input, weight, self.bias)
-        trains_weight = torch.is_grad_enabled() and weight.requires_grad
-        tokens = input.reshape(-1, input.shape[-1])
-        output: Tensor = Fp8Product.apply(tokens, weight, self.bias, dtype, trains_weight)
+        tokens, training = input.reshape(-1, input.shape[-1]), torch.is_grad_enabled()
+        output: Tensor = Fp8Product.apply(tokens, weight, self.bias, dtype, training)
         return output.view(*input.shape[:-1], -1)

@@ -11,51 +11,55 @@ from badgrad.fixes.cross_entropy import (
     allocate_rows,
     check_options,
     check_tensors,
+    cross_entropy,
     launch_backward,
     launch_forward,
     refuse_double_backward,
 )
 from badgrad.fixes.ownership import is_sole_owner, release_saved_tensors
+from badgrad.fixes.wide_sum import add_product, allocate_sum, float32_parts, round_sum
+
+# Each chunk reads and writes the head's whole gradient, so smaller ones are slower.
+CHUNK_ROWS = 1024
 
 
-@torch.library.custom_op("badgrad::add_product", mutates_args=("total",))
-def add_product(total: Tensor, a: Tensor, b: Tensor, keep: bool) -> None:
-    """Set the float32 `total` to a @ b, plus its old value if `keep`, without rounding."""
-    if a.is_cuda and a.dtype != torch.float32:
-        torch.addmm(total, a, b, out_dtype=torch.float32, beta=int(keep), out=total)
-    else:  # Only CUDA has a product whose output is wider than its operands.
-        total.addmm_(a.float(), b.float(), beta=int(keep))
+def chunks_save_memory(hidden: Tensor, head: Tensor) -> bool:
+    """Chunks spare the logits, but need float32 sums, which few or short rows do not repay."""
+    (rows, width), classes = hidden.shape, head.shape[0]
+    trains_head = head.requires_grad and torch.is_grad_enabled()
+    return classes >= 4 * width > 0 and 2 * rows >= (4 if trains_head else 1) * width
 
 
 def allocate_results(
-    hidden: Tensor, head: Tensor, wants: list[bool], *_: object
+    hidden: Tensor, head: Tensor, wants: list[bool], head_dtype: torch.dtype, *_: object
 ) -> list[Tensor]:
-    """Losses, statistics, and float32 gradients, which are empty where they are not wanted."""
-    shapes = hidden.shape, head.shape, head.shape[:1]
-    allocate = hidden.new_empty if hidden.shape[0] else hidden.new_zeros
-    grads = [
-        allocate(s if w else 0, dtype=torch.float32) for s, w in zip(shapes, wants, strict=True)
+    """A chunk of logits, the losses, their statistics, and room for each wanted gradient."""
+    (rows, width), classes = hidden.shape, head.shape[0]
+    # Matrix products are several times slower on rows that start off a 16-byte boundary.
+    chunk = head.new_empty(torch.sym_min((rows + 3) // 4, CHUNK_ROWS), (classes + 7) // 8 * 8)
+    return [
+        chunk,
+        *allocate_rows(hidden),
+        hidden.new_empty(rows * wants[0], width, dtype=torch.float32),
+        *allocate_sum(head, classes * wants[1], head_dtype),
+        head.new_zeros(classes * wants[2], dtype=torch.float32),
     ]
-    return [*allocate_rows(hidden), *grads]
 
 
+# One op, so that no compiler unrolls the loop, and no checkpoint keeps a chunk to be rewritten.
+@torch.library.custom_op("badgrad::loss_chunks", mutates_args=())
 def run_chunks(
-    hidden: Tensor, head: Tensor, wants: list[bool], bias: Tensor | None, target: Tensor,
-    weight: Tensor | None, grad_loss: Tensor, dtype: torch.dtype, ignore_index: int,
-    smoothing: float,
+    hidden: Tensor, head: Tensor, wants: list[bool], head_dtype: torch.dtype,
+    bias: Tensor | None, target: Tensor, weight: Tensor | None, grad_loss: Tensor,
+    ignore_index: int, smoothing: float,
 ) -> list[Tensor]:  # fmt: skip
     """Make a chunk of logits, take its loss, turn it into its gradient, and pass that on."""
-    results = allocate_results(hidden, head, wants)
-    loss, stats, grad_hidden, grad_head, grad_bias = results
-    grad_bias.zero_()
-    head, bias = head.to(dtype), None if bias is None else bias.to(dtype)
-    # Each chunk reads and writes all of grad_head, so chunks should be few.
-    size = min(max((len(hidden) + 3) // 4, 1), 4096)
-    for start in range(0, len(hidden), size):
-        rows = slice(start, start + size)
-        part, labels = hidden[rows].to(dtype), target[rows]
-        with torch.autocast("cuda" if part.is_cuda else "cpu", enabled=False):
-            logits = F.linear(part, head, bias)
+    results = allocate_results(hidden, head, wants, head_dtype)
+    chunk, loss, stats, grad_hidden, *grad_head, grad_bias = results
+    for start in range(0, len(hidden), len(chunk)):
+        rows = slice(start, start + len(chunk))
+        part, labels = hidden[rows].to(head.dtype), target[rows]
+        logits = project(part, head, bias, chunk)
         loss[rows], stats[rows] = launch_forward(
             logits, labels, weight, ignore_index, smoothing
         )
@@ -65,16 +69,23 @@ def run_chunks(
         if wants[0]:
             add_product(grad_hidden[rows], logits, head, False)
         if wants[1]:
-            add_product(grad_head, logits.T, part, start > 0)
+            first, others = float32_parts(*grad_head)
+            add_product(first, logits.T[: len(first)], part, start > 0)
+            add_product(others, logits.T[len(first) :], part, start > 0)
         if wants[2]:
             grad_bias += logits.sum(0, dtype=torch.float32)
-        del logits  # Before the next chunk is made.
-    return results
+    chunk[:, len(head) :] = 0
+    return results  # With the chunk, so that a simulation of memory counts it.
 
 
-# The compiler gets the loop as one op, so it neither unrolls it nor keeps its chunks.
-opaque_chunks = torch.library.custom_op("badgrad::loss_chunks", run_chunks, mutates_args=())
-allocate_fake_chunks = opaque_chunks.register_fake(allocate_results)
+allocate_fake_chunks = run_chunks.register_fake(allocate_results)
+
+
+def project(part: Tensor, head: Tensor, bias: Tensor | None, chunk: Tensor) -> Tensor:
+    logits = chunk[: len(part), : len(head)]
+    if bias is None:
+        return torch.mm(part, head.T, out=logits)
+    return torch.addmm(bias.to(head.dtype), part, head.T, out=logits)
 
 
 def scale_gradient(grad: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
@@ -84,11 +95,18 @@ def scale_gradient(grad: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.mul(grad, scale, out=grad if reuse else torch.empty_like(grad, dtype=dtype))
 
 
+def scale_head_gradient(result: Tensor, overflow: Tensor, scale: Tensor) -> Tensor:
+    out = result if is_sole_owner(result) else torch.empty_like(result)
+    round_sum(out, result, overflow, scale)
+    return out
+
+
 class HeadLoss(torch.autograd.Function):
     """The summed loss, or one for each row, and the rows' statistics.
 
-    A sum's gradients are known but for one factor, so forward computes and saves them.
-    Rows with factors of their own cannot share `grad_head`, so their backward starts again.
+    A sum's gradients are known but for one factor, so forward computes and saves them. Backward
+    starts again if each row has its own factor, or in float16, where small gradients are lost
+    unless the factor, a loss scale, is applied before they are rounded.
     """
 
     @staticmethod
@@ -97,13 +115,15 @@ class HeadLoss(torch.autograd.Function):
         weight: Tensor | None, summed: bool, training: bool, dtype: torch.dtype,
         ignore_index: int, smoothing: float,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
-        ctx.options, ctx.summed = (dtype, ignore_index, smoothing), summed
+        ctx.options, ctx.early = (ignore_index, smoothing), summed and dtype != torch.float16
         ctx.dtypes = hidden.dtype, head.dtype, None if bias is None else bias.dtype
-        wants = [summed and training and need for need in ctx.needs_input_grad[:3]]
+        wants = [ctx.early and training and need for need in ctx.needs_input_grad[:3]]
         ones = hidden.new_ones((), dtype=torch.float32).expand(target.shape)
-        run = opaque_chunks if torch.compiler.is_compiling() else run_chunks
-        loss, stats, *grads = run(hidden, head, wants, bias, target, weight, ones, *ctx.options)
-        ctx.save_for_backward(*(grads if summed else (hidden, head, bias, target, weight)))
+        head = head.to(dtype)
+        loss, stats, *grads = run_chunks(
+            hidden, head, wants, ctx.dtypes[1], bias, target, weight, ones, *ctx.options
+        )[1:]
+        ctx.save_for_backward(*(grads if ctx.early else (hidden, head, bias, target, weight)))
         ctx.mark_non_differentiable(stats)
         return loss.sum() if summed else loss, stats
 
@@ -111,20 +131,21 @@ class HeadLoss(torch.autograd.Function):
     def backward(ctx: Any, grad_loss: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         refuse_double_backward()
         wants = list(ctx.needs_input_grad[:3])
-        if ctx.summed:
-            grads = [grad.detach() for grad in ctx.saved_tensors]
+        if ctx.early:
+            grads, scale = [grad.detach() for grad in ctx.saved_tensors], grad_loss
             release_saved_tensors(ctx)
-            scale = grad_loss
         else:
             hidden, head, bias, target, weight = ctx.saved_tensors
-            run = opaque_chunks if torch.compiler.is_compiling() else run_chunks
-            grads = run(hidden, head, wants, bias, target, weight, grad_loss, *ctx.options)[2:]
-            scale = grad_loss.new_ones(())
-        scaled = [
-            scale_gradient(grad, scale, dtype) if want else None
-            for grad, dtype, want in zip(grads, ctx.dtypes, wants, strict=True)
-        ]
-        return *scaled, *[None] * 7
+            per_row, scale = grad_loss.expand(target.shape), grad_loss.new_ones(())
+            grads = run_chunks(
+                hidden, head, wants, ctx.dtypes[1], bias, target, weight, per_row, *ctx.options
+            )[3:]
+        return (
+            scale_gradient(grads[0], scale, ctx.dtypes[0]) if wants[0] else None,
+            scale_head_gradient(grads[1], grads[2], scale) if wants[1] else None,
+            scale_gradient(grads[3], scale, ctx.dtypes[2]) if wants[2] else None,
+            *[None] * 7,
+        )
 
 
 def check_head(hidden: Tensor, head_weight: Tensor, bias: Tensor | None) -> torch.dtype:
@@ -170,7 +191,7 @@ def linear_cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """`cross_entropy(F.linear(hidden, head_weight, bias), target)`, without all the logits.
+    """`cross_entropy(F.linear(hidden, head_weight, bias), target)`, in less memory.
 
     Takes (N, H) hidden states, a (V, H) head and (N,) class indices, and writes to none.
     """
@@ -178,11 +199,12 @@ def linear_cross_entropy(
     logits_like = hidden.new_empty(()).expand(hidden.shape[0], head_weight.shape[0])
     check_tensors(logits_like, target, weight)
     check_options(ignore_index, reduction, label_smoothing)
-    unit: Tensor | float = 1.0
-    if weight is not None:
-        # No loss scale reaches a gradient made in forward, so keep it within float16's range.
-        unit = weight.float().abs().max().clamp(min=2.0**-100)
-        weight = (weight.float() / unit).contiguous()
+    if not chunks_save_memory(hidden, head_weight):
+        return cross_entropy(
+            F.linear(hidden, head_weight, bias), target, weight=weight,
+            ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing,
+        )  # fmt: skip
+    weight = None if weight is None else weight.float().contiguous()
     loss: Tensor
     loss, stats = HeadLoss.apply(
         hidden, head_weight, bias, target.long().contiguous(), weight, reduction != "none",
@@ -192,8 +214,6 @@ def linear_cross_entropy(
         # The mean of nothing is NaN, but as in PyTorch its gradients are zero.
         count = stats[:, 0].sum()
         loss = torch.where(count == 0, torch.nan, loss / torch.where(count == 0, 1.0, count))
-    else:
-        loss = loss * unit
     autocast = not hidden.is_meta and torch.is_autocast_enabled(hidden.device.type)
     return loss if autocast else loss.to(dtype)
 

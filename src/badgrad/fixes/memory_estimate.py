@@ -13,14 +13,13 @@ from torch.distributed.tensor import DTensor
 from torch.optim import AdamW, Optimizer
 
 from badgrad.fixes.checkpointing import checkpoint_blocks, find_blocks
+from badgrad.fixes.fake_copies import Twins, held_tensors
 from badgrad.fixes.simulation import (
     CATEGORIES,
     Moment,
     Timeline,
-    fake_copy,
     fake_ranks,
     fake_tensors,
-    held_tensors,
     unpacked_sequences,
 )
 
@@ -114,7 +113,8 @@ def estimate_memory(
         fake_ranks(ranks, device) if ranks > 1 else nullcontext() as mesh,
         fake_tensors(),
     ):
-        model, batch = fake_copy(model, batch, device)
+        twins = Twins(device)
+        model, batch = twins.copy_model(model), twins.copy_batch(batch)
         if checkpointing is not None:
             checkpoint_blocks(model, checkpointing, every=every, block_type=block_type)
         if mesh is not None:
@@ -125,8 +125,12 @@ def estimate_memory(
             with torch.autocast(device.type, mixed_precision, enabled=autocast):
                 return loss_fn(model, batch)
 
-        with unpacked_sequences(batch), Timeline(device) as timeline:
-            timeline.label(batch, "activations")
+        with (
+            unpacked_sequences(batch),
+            Timeline(device) as timeline,
+            twins.standing_in(model, timeline.count_from_the_start),
+        ):
+            timeline.label(held_tensors(batch), "activations")
             train_two_steps(model.train(), forward, optimizer, timeline)
     return MemoryEstimate(tuple(timeline.moments))
 

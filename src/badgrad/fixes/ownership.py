@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+COUNTED_TYPES: tuple[type, ...] = (Tensor,)
+
 
 def release_saved_tensors(ctx: Any) -> None:
     """Drop this node's saved tensors now rather than on return. A retained graph keeps them."""
@@ -25,7 +27,7 @@ def count_references(tensor: Tensor) -> tuple[int, int]:
 
 def is_sole_owner(alias: Tensor) -> bool:
     """Whether nothing but `alias`, which the caller has just detached, can see its memory."""
-    if torch.compiler.is_compiling() or type(alias) is not Tensor:
+    if torch.compiler.is_compiling() or type(alias) not in COUNTED_TYPES:
         return False  # A compiler or a tensor subclass decides what shares memory.
     if not hasattr(torch._C, "_storage_Use_Count"):
         return False

@@ -3,7 +3,6 @@
 PyTorch offers all three only privately, so the estimator's private imports are kept here.
 """
 
-import copy
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -14,14 +13,16 @@ from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
 from torch._functorch import config as functorch_config
 from torch._subclasses import fake_tensor
 from torch.distributed._tools.mem_tracker import MemTracker
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
+
+from badgrad.fixes import ownership
 
 CATEGORIES = ("parameters", "optimizer", "gradients", "gathered", "activations", "temporaries")
 CATEGORY_OF_PHASE = {
@@ -29,6 +30,16 @@ CATEGORY_OF_PHASE = {
     "backward": "temporaries",
     "optimizer": "optimizer",
 }
+RECURRENT_KERNELS = {"aten::mkldnn_rnn_layer", "aten::_cudnn_rnn", "aten::miopen_rnn"}
+
+
+def grouped_product(a: Tensor, b: Tensor, offs: Tensor | None = None, *_: object) -> Tensor:
+    """The experts' product. PyTorch's fake takes only bfloat16, where its kernel takes more."""
+    groups = [] if a.dim() != b.dim() else [len(a if offs is None else offs)]
+    return a.new_empty(*groups, a.shape[-2], b.shape[-1])
+
+
+SHAPE_RULES = {"aten::_grouped_mm": grouped_product}
 
 
 class Moment(NamedTuple):
@@ -51,7 +62,12 @@ def fake_tensors() -> Iterator[None]:
     with functorch_config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
         mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
     try:
-        with mode, torch.compiler.set_stance("force_eager"):
+        with (
+            mode,
+            torch.compiler.set_stance("force_eager"),
+            # The package's kernels then reuse a buffer wherever they would in the real run.
+            patch.object(ownership, "COUNTED_TYPES", (Tensor, fake_tensor.FakeTensor)),
+        ):
             yield
     except (
         fake_tensor.DataDependentOutputException,
@@ -72,36 +88,6 @@ def _call_site(error: Exception) -> str:
         if not any(map(path.is_relative_to, libraries)) and path.name != "contextlib.py":
             return f" in `{frame.line}` ({path.name}:{frame.lineno})"
     return ""
-
-
-def fake_copy(model: nn.Module, batch: Any, device: torch.device) -> tuple[nn.Module, Any]:
-    """Copies with fake tensors on `device`, and ties kept. Call it inside `fake_tensors`."""
-    twins: dict[int, Any] = {}
-
-    def twin(tensor: Tensor) -> Any:
-        if id(tensor) not in twins:
-            fake = torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
-            if isinstance(tensor, nn.Parameter):
-                fake = nn.Parameter(fake, requires_grad=False)
-            twins[id(tensor)] = fake.requires_grad_(tensor.requires_grad)
-        return twins[id(tensor)]
-
-    for tensor in held_tensors(model):
-        if type(tensor) not in (Tensor, nn.Parameter):
-            raise TypeError(
-                f"model must hold plain tensors, got a {type(tensor).__name__}; pass it "
-                "before it is sharded or quantized, and after lazy modules have run once"
-            )
-        twin(tensor)
-    if isinstance(batch, Mapping):  # A tokenizer's output is a mapping, but not a dict.
-        batch = dict(batch)
-    return copy.deepcopy(model, dict(twins)), tree_map_only(Tensor, twin, batch)
-
-
-def held_tensors(model: nn.Module) -> list[Tensor]:
-    """Parameters, buffers, and tensors that are plain attributes, such as a cached table."""
-    attributes = [value for module in model.modules() for value in vars(module).values()]
-    return [*model.parameters(), *model.buffers(), *tensors_in(attributes)]
 
 
 def tensors_in(nested: Any) -> list[Tensor]:
@@ -151,16 +137,45 @@ class Timeline(MemTracker):
         self.device = device
         self.moments: list[Moment] = []
         self.step, self.phase = 1, "forward"
+        self.old_gradients: dict[Tensor, Tensor | None] = {}
+        self.residents: set[torch.UntypedStorage] = set()
+
+    def count_from_the_start(self, tensor: Tensor) -> None:
+        """For a tensor outside the model, which was there all along though it is met late."""
+        storage = tensor.untyped_storage()
+        if tensor.device != self.device or storage in self.residents:
+            return
+        self.residents.add(storage)
+        before = self._allocated()["parameters"]
+        self.label(tensor, "parameters")
+        added = self._allocated()["parameters"] - before
+        for moment in self.moments:
+            moment.allocated["parameters"] += added
+
+    def _meet_real(self, tensor: Tensor) -> None:
+        if not tensor.is_leaf and self.phase == "forward":
+            raise ValueError(
+                "loss_fn uses a tensor that was computed with gradients before the estimate, "
+                "whose graph a backward would free; compute it inside loss_fn, or detach it"
+            )
+        # Backward will give it a fake gradient, so keep its own until we leave.
+        if tensor.requires_grad and tensor not in self.old_gradients:
+            self.old_gradients[tensor], tensor.grad = tensor.grad, None
+        # Ops see this fake in its place, and their views share the fake's storage.
+        mode: Any = torch._guards.active_fake_mode()
+        self.count_from_the_start(mode.from_tensor(tensor))
 
     def label(self, tensors: Any, category: Any) -> None:
         """Count these tensors under `category`, whether or not they were counted before."""
         for tensor in tensors_in(tensors):
             self._update_and_maybe_create_winfos(tensor, category)
 
-    def sample(self, op: str) -> None:
+    def _allocated(self) -> dict[str, int]:
         counts: Any = self._curr_mem_snap.get(self.device, {})
-        allocated = {category: counts.get(category, 0) for category in CATEGORIES}
-        moment = Moment(self.step, self.phase, op, allocated)
+        return {category: counts.get(category, 0) for category in CATEGORIES}
+
+    def sample(self, op: str) -> None:
+        moment = Moment(self.step, self.phase, op, self._allocated())
         if not self.moments or self.moments[-1]._replace(op=op) != moment:
             self.moments.append(moment)
 
@@ -171,14 +186,25 @@ class Timeline(MemTracker):
 
     def __exit__(self, *error: Any) -> None:
         self._restore_resize()
+        for tensor, gradient in self.old_gradients.items():
+            tensor.grad = gradient
         TorchDispatchMode.__exit__(self, *error)
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = op(*args, **kwargs or {})
         if op.namespace in ("prim", "profiler"):  # Most ops are these, and allocate nothing.
-            return result
+            return op(*args, **kwargs or {})
+        if op.name() in RECURRENT_KERNELS:
+            raise RuntimeError(
+                f"cannot estimate an LSTM or other RNN that runs as {op.name()}: only its "
+                "library knows how much it keeps for backward. Measure a small batch instead."
+            )
+        if op.name() != "aten::lift_fresh":  # Which makes torch.tensor's new constant fake.
+            for tensor in tensors_in([args, kwargs]):
+                if not fake_tensor.is_fake(tensor):
+                    self._meet_real(tensor)
+        result = SHAPE_RULES.get(op.name(), op)(*args, **kwargs or {})
         category: Any = CATEGORY_OF_PHASE[self.phase]
         for tensor in tensors_in(result):
             self._track(category, tensor)

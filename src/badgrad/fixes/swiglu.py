@@ -89,6 +89,37 @@ def launch_gate_gradient(
         )
 
 
+def release_packed(ctx: Any, packed: Tensor) -> Tensor:
+    """Trade the node's reference for a new one, so that every other holder can be counted."""
+    if torch.is_grad_enabled():
+        raise RuntimeError("badgrad.SwiGLU has no double backward (create_graph=True)")
+    release_saved_tensors(ctx)
+    return packed.detach()
+
+
+def gate_gradient(packed: Tensor, scratch: Tensor, rebuild: bool) -> Tensor:
+    reuse = is_sole_owner(packed) and packed.is_contiguous()
+    grad_packed = packed if reuse else packed.new_empty(packed.shape)
+    launch_gate_gradient(packed, grad_packed, scratch, rebuild)
+    return grad_packed
+
+
+class Gate(torch.autograd.Function):
+    """silu(gate) * up alone, for a projection that has to be called. Saves `packed`."""
+
+    @staticmethod
+    def forward(ctx: Any, packed: Tensor) -> Tensor:
+        ctx.save_for_backward(packed)
+        return launch_gate(packed)  # type: ignore[no-any-return]
+
+    @staticmethod
+    def backward(ctx: Any, grad_hidden: Tensor) -> Tensor:
+        packed = release_packed(ctx, *ctx.saved_tensors)
+        # The op may write its scratch tensor, and this gradient is not ours to write.
+        scratch = grad_hidden.clone(memory_format=torch.contiguous_format)
+        return gate_gradient(packed, scratch, rebuild=False)
+
+
 class SaveGate(torch.autograd.Function):
     """The backward of silu(gate) * up and the projection after it. `FillOutput` is the forward.
 
@@ -103,19 +134,13 @@ class SaveGate(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError("badgrad.SwiGLU has no double backward (create_graph=True)")
         # Under a checkpoint this line reruns the forward, so no guard may be active yet.
         packed, weight = ctx.saved_tensors
         needs_packed, needs_weight, needs_bias = ctx.needs_input_grad
-        grad_packed = None
+        packed, grad_packed = release_packed(ctx, packed), None
         if needs_packed:
-            packed = packed.detach()
-            release_saved_tensors(ctx)
-            reuse = is_sole_owner(packed) and packed.is_contiguous()
-            grad_packed = packed if reuse else packed.new_empty(packed.shape)
             hidden = grad_out @ weight  # The product's gradient, until the kernel has run.
-            launch_gate_gradient(packed, grad_packed, hidden, needs_weight)
+            grad_packed = gate_gradient(packed, hidden, rebuild=needs_weight)
         elif needs_weight:
             hidden = launch_gate(packed)
         grad_weight = grad_out.T @ hidden if needs_weight else None
@@ -144,32 +169,45 @@ def check_sizes(**sizes: int) -> None:
             raise ValueError(f"{name} must be at least 1, got {size}")
 
 
-def check_layers(w12: nn.Module, w3: nn.Module) -> None:
-    # An adapter around w3 would otherwise be skipped, and silently never train.
-    if not isinstance(w3, nn.Linear) or type(w3).forward is not nn.Linear.forward:
-        raise TypeError(
-            f"w3 must be a plain nn.Linear, got {type(w3).__name__}: SwiGLU reads its weight "
-            "and bias, and never calls it"
-        )
-    if isinstance(w12, nn.Linear) and w12.out_features != 2 * w3.in_features:
-        raise ValueError(
-            f"w12 must have {2 * w3.in_features} outputs, twice the inputs of w3, "
-            f"got {w12.out_features}"
-        )
+def is_plain_linear(layer: nn.Module) -> bool:
+    """Whether calling `layer` would do nothing but `F.linear` on ordinary tensors."""
+    # PyTorch has no public way to ask a module for its hooks.
+    everywhere = torch.nn.modules.module
+    return (
+        type(layer).forward is nn.Linear.forward
+        and "forward" not in vars(layer)
+        and not (layer._forward_hooks or layer._forward_pre_hooks)
+        and not (layer._backward_hooks or layer._backward_pre_hooks)
+        and not (everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks)
+        and not (everywhere._global_backward_hooks or everywhere._global_backward_pre_hooks)
+        # A quantised or distributed weight has a product of its own.
+        and not any(hasattr(p, "__tensor_flatten__") for p in layer.parameters())
+    )
 
 
-def check_input(x: Tensor, in_features: int, weight: Tensor) -> None:
+def check_input(x: Tensor, in_features: int, w12: nn.Module) -> None:
     if not isinstance(x, Tensor):
         raise TypeError(f"x must be a tensor, got {type(x).__name__}")
     if x.dim() == 0 or x.shape[-1] != in_features:
         raise ValueError(f"x must have shape (..., {in_features}), got {tuple(x.shape)}")
     if x.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         raise TypeError(f"x must be float32, float16 or bfloat16, got {x.dtype}")
+    if not is_plain_linear(w12):
+        return  # A hook or a wrapper may move or cast the weights when it is called.
+    weight = next(w12.parameters(), x)
     if x.device != weight.device:
         raise ValueError(f"x is on {x.device}, but the weights are on {weight.device}")
     if x.dtype != weight.dtype and (x.is_meta or not torch.is_autocast_enabled(x.device.type)):
         raise TypeError(
             f"x is {x.dtype}, but the weights are {weight.dtype}; cast one or use autocast"
+        )
+
+
+def check_packed(packed: Tensor, hidden_features: int) -> None:
+    if packed.shape[-1] != 2 * hidden_features:
+        raise ValueError(
+            f"w12 must have {2 * hidden_features} outputs, twice the inputs of w3, "
+            f"got {packed.shape[-1]}"
         )
 
 
@@ -199,13 +237,17 @@ class SwiGLU(nn.Module):
         self.w3 = nn.Linear(hidden_features, self.out_features, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        check_layers(self.w12, self.w3)
-        weight: Tensor = self.w3.weight
-        bias: Tensor | None = self.w3.bias
-        check_input(x, self.in_features, weight)
-        packed = self.w12(x.reshape(-1, self.in_features))
+        check_input(x, self.in_features, self.w12)
+        packed = self.w12(x)
+        check_packed(packed, getattr(self.w3, "in_features", packed.shape[-1] // 2))
+        leading, packed = packed.shape[:-1], packed.reshape(-1, packed.shape[-1])
+        out: Tensor
+        if not is_plain_linear(self.w3):  # Its hooks and adapters run only if it is called.
+            out = self.w3(Gate.apply(packed).view(*leading, packed.shape[1] // 2))
+            return out
         # Autocast has chosen the dtype of `packed`, and backward needs the weight to match.
-        weight, bias = weight.to(packed.dtype), None if bias is None else bias.to(packed.dtype)
+        weight, bias = self.w3.weight.to(packed.dtype), self.w3.bias
+        bias = None if bias is None else bias.to(packed.dtype)
         placeholder = SaveGate.apply(packed, weight, bias)
-        out: Tensor = FillOutput.apply(placeholder, packed, weight, bias)
-        return out.view(*x.shape[:-1], self.out_features)
+        out = FillOutput.apply(placeholder, packed, weight, bias)
+        return out.view(*leading, out.shape[1])

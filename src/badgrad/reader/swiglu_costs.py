@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import MagicMock, patch
 
 import numpy as np
 import torch
@@ -63,9 +63,11 @@ def saved_bytes(block: nn.Module, x: Tensor) -> int:
 
 def checkpointed_flops(block: nn.Module, x: Tensor) -> int:
     """The matrix arithmetic of a step under a non-reentrant checkpoint."""
-    with FlopCounterMode(display=False) as counter:
-        # The counter's hooks cannot follow a leaf input.
-        checkpoint(block, x.clone(), use_reentrant=False).sum().backward()
+    counter = FlopCounterMode(display=False)
+    # The counter hooks every module, and SwiGLU calls a hooked layer instead of fusing it.
+    counter.mod_tracker = MagicMock(parents={"Global"})
+    with counter:
+        checkpoint(block, x, use_reentrant=False).sum().backward()
     block.zero_grad()
     return int(counter.get_total_flops())
 

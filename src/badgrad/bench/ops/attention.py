@@ -75,7 +75,7 @@ def flops(case: Case) -> int:
 
 
 BENCHMARK = Benchmark(
-    cases=[Case((8192, 32, 128))],
+    cases=[Case((8192, 32, 128)), Case((2048, 12, 64))],
     toy_cases=[Case((16, 2, 32))],
     make_inputs=make_inputs,
     reference=training(PlainAttention),
@@ -90,5 +90,5 @@ BENCHMARK = Benchmark(
     tolerance=3e-2,
     limit="bfloat16 matmul",
     work=flops,
-    steps=60,
+    steps=32,
 )

@@ -15,6 +15,7 @@ from badgrad.bench.results import OURS, Case
 Loss = Callable[[Tensor, Tensor], Tensor]
 # The report's six, then GPT-2's and the aligned size to which it is often padded.
 VOCABULARIES = sorted([*(2**power for power in range(12, 18)), 50257, 50304])
+SHAPES = [*((16384, classes) for classes in VOCABULARIES), (2048, 50257)]
 
 
 def make_inputs(case: Case) -> list[Tensor]:
@@ -95,7 +96,7 @@ LOSSES: dict[str, Callable[[], Loss]] = {
 
 def sweep(dtype: str, toy_dtype: str, tolerance: float) -> Benchmark:
     return Benchmark(
-        cases=[Case((16384, n), dtype, scale) for n in VOCABULARIES for scale in (1.0, 0.5)],
+        cases=[Case(sizes, dtype, scale) for sizes in SHAPES for scale in (1.0, 0.5)],
         toy_cases=[Case((4, 203), toy_dtype, scale) for scale in (1.0, 0.5)],
         make_inputs=make_inputs,
         reference=handing_over(lambda: in_pieces),
@@ -104,7 +105,7 @@ def sweep(dtype: str, toy_dtype: str, tolerance: float) -> Benchmark:
         limit="copy",
         # A read for the loss, then a read and a write for the gradient.
         work=lambda case: 3 * case.sizes[0] * case.sizes[1] * getattr(torch, dtype).itemsize,
-        steps=20,
+        steps=12,
     )
 
 

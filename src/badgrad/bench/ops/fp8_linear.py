@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ import badgrad
 from badgrad.bench.benchmark import Benchmark, Build, module_inputs, module_trial
 from badgrad.bench.results import OURS, Case
 
-MICROBATCHES = 4
+SHAPES = [(8192, 4096, 14336), (2048, 2048, 2048)]
 
 
 def plain(inputs: int, outputs: int) -> nn.Module:
@@ -33,25 +34,26 @@ def make_inputs(case: Case) -> list[Tensor]:
     return module_inputs(plain(inputs, outputs), torch.randn(rows, inputs), outputs)
 
 
-def training(make: Callable[[int, int], nn.Module], compile: bool = False) -> Build:
+def training(make: Callable[[int, int], nn.Module], **options: Any) -> Build:
     return lambda case, inputs: module_trial(
-        make(*case.sizes[1:]), inputs, compile=compile, microbatches=MICROBATCHES
+        make(*case.sizes[1:]), inputs, microbatches=case.microbatches, **options
     )
 
 
 BENCHMARK = Benchmark(
-    cases=[Case((8192, 4096, 14336))],
-    toy_cases=[Case((16, 32, 48))],
+    cases=[Case(sizes, microbatches=count) for sizes in SHAPES for count in (1, 4)],
+    toy_cases=[Case((16, 32, 48), microbatches=2)],
     make_inputs=make_inputs,
     reference=training(plain),
     contenders={
         OURS: training(ours),
+        f"{OURS}, reusing casts": training(ours, scope=badgrad.Fp8Linear.reuse_weight_casts),
         f"{OURS}, compiled": training(ours, compile=True),
         "nn.Linear": training(plain),
         "torchao, compiled": training(torchao_layer, compile=True),
     },
     tolerance=0.1,  # E5M2 keeps two bits of a gradient's mantissa.
     limit="float8 matmul",
-    work=lambda case: MICROBATCHES * 6 * math.prod(case.sizes),
-    steps=60,
+    work=lambda case: case.microbatches * 6 * math.prod(case.sizes),
+    steps=32,
 )

@@ -54,8 +54,8 @@ def torch_chunked() -> HeadLoss:
 
 
 BENCHMARK = Benchmark(
-    cases=[Case((16384, 4096, 128256))],
-    toy_cases=[Case((8, 16, 40), "float16")],
+    cases=[Case((16384, 4096, 128256)), Case((2048, 4096, 128256)), Case((2048, 768, 50257))],
+    toy_cases=[Case((8, 16, 40), "float16"), Case((8, 4, 40), "float32")],
     make_inputs=make_inputs,
     reference=training(lambda: eager),
     contenders={

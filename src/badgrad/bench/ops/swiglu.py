@@ -59,7 +59,7 @@ BLOCKS: dict[str, Callable[[int, int], nn.Module]] = {
     "eager": EagerSwiGLU,
 }
 BENCHMARK = Benchmark(
-    cases=[Case((8192, 4096, 14336))],
+    cases=[Case((8192, 4096, 14336)), Case((2048, 768, 2048))],
     toy_cases=[Case((4, 16, 56), "float16")],
     make_inputs=make_inputs,
     reference=training(EagerSwiGLU),
@@ -68,5 +68,5 @@ BENCHMARK = Benchmark(
     tolerance=3e-2,
     limit="bfloat16 matmul",
     work=lambda case: 3 * 6 * math.prod(case.sizes),  # Three projections.
-    steps=60,
+    steps=32,
 )
