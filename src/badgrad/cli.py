@@ -50,6 +50,11 @@ def make_parser() -> argparse.ArgumentParser:
         action="store_true",
         help="record old library versions instead; no GPU needed",
     )
+    record.add_argument(
+        "--stale",
+        action="store_true",
+        help="only the chapters whose record is not fresh, the founding cases first",
+    )
     record.add_argument("--out", type=Path, metavar="DIR", help="default: book/evidence")
     bench = add("bench", "Time the fixes beside their peers on a GPU, and store it.", "bench")
     bench.set_defaults(action="bench.command:bench", needs=["yaml", "torch", "triton"])

@@ -1,4 +1,4 @@
-"""Check each contender against the reference, then time them in turns. A failure is a result."""
+"""Check the contenders against the reference, then time them. A failure is a result too."""
 
 import gc
 import math

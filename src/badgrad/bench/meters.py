@@ -59,7 +59,7 @@ class Meter:
             start = self.event()
             step()
             events.append((start, self.event()))
-        self.wait()  # Or the next contender's Python would run for free, behind this one's work.
+        self.wait()  # Or the next contender's Python would run for free, behind this work.
         return [round(start.elapsed_time(end), 4) for start, end in events[1:]]
 
     def rate(self, step: Work, work: int, steps: int) -> float:

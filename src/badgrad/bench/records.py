@@ -1,13 +1,12 @@
 """Benchmark records: where they are, and whether they still describe the code."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from badgrad.bench.parts import PARTS
 from badgrad.bench.results import Case, Result
 from badgrad.press.book import Book
-from badgrad.press.errors import BookError
 from badgrad.press.hashing import code_digest, digest
 from badgrad.press.sources import modules_used
 from badgrad.press.storage import load_record
@@ -29,7 +28,13 @@ class Record:
     results: list[Result]
 
     def __post_init__(self) -> None:
-        self.results = [r if isinstance(r, Result) else _from_json(r) for r in self.results]
+        timed = [result for result in self.results if result.status == "ok"]
+        if not self.results or any(len(r.times_ms) < 2 or r.error is None for r in timed):
+            raise ValueError("results are missing")
+        amounts = [amount for result in timed for amount in (*result.times_ms, result.work)]
+        sizes = [result.case.sizes for result in self.results]
+        if min([*amounts, *self.limits.values(), 1]) <= 0 or not all(sizes):
+            raise ValueError("a time, a rate or a size is missing or not positive")
 
     @property
     def cases(self) -> list[Case]:
@@ -49,11 +54,6 @@ class Record:
         return result.rate / self.limits[self.limit] if self.limit in self.limits else None
 
 
-def _from_json(fields: dict[str, Any]) -> Result:
-    case = Case(**fields["case"] | {"sizes": tuple(fields["case"]["sizes"])})
-    return replace(Result(**fields), case=case, times_ms=tuple(fields["times_ms"]))
-
-
 def record_path(evidence: Path, name: str) -> Path:
     return evidence / "bench" / f"{name}.json"
 
@@ -61,11 +61,7 @@ def record_path(evidence: Path, name: str) -> Path:
 def read_records(evidence: Path | None = None) -> dict[str, Record | None]:
     """Each part's record, from the book's own evidence unless another folder is named."""
     evidence = evidence or Book.find().evidence
-    records = {name: load_record(record_path(evidence, name), Record) for name in PARTS}
-    for name, record in records.items():
-        if record and record.name != name:
-            raise BookError(f"{record_path(evidence, name)} is the record of {record.name}.")
-    return records
+    return {name: load_record(record_path(evidence, name), Record) for name in PARTS}
 
 
 def fingerprint(name: str) -> str:

@@ -1,7 +1,7 @@
-"""Borrowed causal attention kernels: xformers' on a GPU, PyTorch's flash kernel on the CPU.
+"""Borrowed causal attention kernels: xformers' for 16 bits on a GPU, and PyTorch's otherwise.
 
-xformers has no CPU kernel. The stand-in is reached through two private aten ops, because no
-public function returns the log-sum-exp or takes it back.
+xformers has no CPU kernel, and refuses float32 on cards newer than an H100. The stand-ins are
+private aten ops, because no public function returns the log-sum-exp or takes it back.
 
 Tensors are (batch, tokens, heads, head_dim), with adjacent elements in the last dimension. The
 log-sum-exp is (batch, heads, tokens), and a kernel may pad its last dimension.
@@ -38,7 +38,7 @@ def load_xformers() -> Any:
 
 def kernel_forward(query: Tensor, key: Tensor, value: Tensor) -> Sequence[Tensor]:
     """The output, and each row's log-sum-exp."""
-    if query.is_cuda:
+    if query.is_cuda and query.dtype != torch.float32:
         fmha = load_xformers()
         mask = fmha.LowerTriangularMask()
         out, lse = fmha.memory_efficient_attention_forward_requires_grad(
@@ -46,7 +46,12 @@ def kernel_forward(query: Tensor, key: Tensor, value: Tensor) -> Sequence[Tensor
         )
         return out, lse
     q, k, v = (tensor.transpose(1, 2) for tensor in (query, key, value))
-    out, lse = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, True)
+    if query.is_cuda:
+        forward = torch.ops.aten._scaled_dot_product_efficient_attention
+        out, lse, *_ = forward(q, k, v, None, True, 0.0, True)
+    else:
+        forward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        out, lse = forward(q, k, v, 0.0, True)
     return out.transpose(1, 2), lse
 
 
@@ -54,12 +59,23 @@ def kernel_backward(
     grad: Tensor, query: Tensor, key: Tensor, value: Tensor, out: Tensor, lse: Tensor
 ) -> Sequence[Tensor]:
     """The gradients of query, key and value."""
-    if query.is_cuda:
+    if query.is_cuda and query.dtype != torch.float32:
         fmha = load_xformers()
         mask = fmha.LowerTriangularMask()
         return list(
             fmha.memory_efficient_attention_backward(grad, out, lse, query, key, value, mask)
         )
-    tensors = (tensor.transpose(1, 2) for tensor in (grad, query, key, value, out))
-    backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
-    return [result.transpose(1, 2) for result in backward(*tensors, lse, 0.0, True)]
+    *tensors, out = (tensor.transpose(1, 2) for tensor in (grad, query, key, value, out))
+    if query.is_cuda:
+        # This kernel reads the log-sum-exp 32 rows at a time. Without dropout it needs no seed.
+        lse = torch.nn.functional.pad(lse, (0, -lse.shape[2] % 32), value=torch.inf)
+        seed, wanted = (
+            torch.zeros((), dtype=torch.long, device="cpu"),
+            [True, True, True, False],
+        )
+        backward = torch.ops.aten._scaled_dot_product_efficient_attention_backward
+        grads = backward(*tensors, None, out, lse, seed, seed, 0.0, wanted, True)[:3]
+    else:
+        backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+        grads = backward(*tensors, out, lse, 0.0, True)
+    return [result.transpose(1, 2) for result in grads]

@@ -40,9 +40,9 @@ def allocate_results(
     return [
         chunk,
         *allocate_rows(hidden),
-        hidden.new_empty(rows * wants[0], width, dtype=torch.float32),
-        *allocate_sum(head, classes * wants[1], head_dtype),
-        head.new_zeros(classes * wants[2], dtype=torch.float32),
+        hidden.new_empty(rows if wants[0] else 0, width, dtype=torch.float32),
+        *allocate_sum(head, classes if wants[1] else 0, head_dtype),
+        head.new_zeros(classes if wants[2] else 0, dtype=torch.float32),
     ]
 
 

@@ -241,13 +241,13 @@ class SwiGLU(nn.Module):
         packed = self.w12(x)
         check_packed(packed, getattr(self.w3, "in_features", packed.shape[-1] // 2))
         leading, packed = packed.shape[:-1], packed.reshape(-1, packed.shape[-1])
-        out: Tensor
         if not is_plain_linear(self.w3):  # Its hooks and adapters run only if it is called.
-            out = self.w3(Gate.apply(packed).view(*leading, packed.shape[1] // 2))
-            return out
+            hidden = Gate.apply(packed).view(*leading, packed.shape[1] // 2)
+            return self.w3(hidden)  # type: ignore[no-any-return]
         # Autocast has chosen the dtype of `packed`, and backward needs the weight to match.
-        weight, bias = self.w3.weight.to(packed.dtype), self.w3.bias
+        weight = self.w3.weight.to(packed.dtype)
+        bias: Tensor | None = self.w3.bias
         bias = None if bias is None else bias.to(packed.dtype)
         placeholder = SaveGate.apply(packed, weight, bias)
-        out = FillOutput.apply(placeholder, packed, weight, bias)
+        out: Tensor = FillOutput.apply(placeholder, packed, weight, bias)
         return out.view(*leading, out.shape[1])

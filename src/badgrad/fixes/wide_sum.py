@@ -36,7 +36,8 @@ def float32_parts(result: Tensor, overflow: Tensor) -> tuple[Tensor, Tensor]:
 @torch.library.custom_op("badgrad::round_sum", mutates_args=("out",))
 def round_sum(out: Tensor, result: Tensor, overflow: Tensor, scale: Tensor) -> None:
     """Fill `out` with the scaled sum. It may be `result`: writing never overtakes reading."""
-    first, others = float32_parts(result, overflow)
-    for source, rounded in zip(first.chunk(8), out[: len(first)].chunk(8), strict=True):
-        rounded.copy_(torch.mul(source, scale, out=torch.empty_like(rounded)))
-    torch.mul(others, scale, out=out[len(first) :])
+    start = 0
+    for part in float32_parts(result, overflow):
+        for piece in part.chunk(8):  # Through a small buffer, since the two may overlap.
+            rows, start = out[start : start + len(piece)], start + len(piece)
+            rows.copy_(torch.mul(piece, scale, out=torch.empty_like(rows)))

@@ -10,23 +10,30 @@ from badgrad.press.errors import BookError
 from badgrad.press.kernels import kill_kernels
 
 
+class ChaptersFailed(BookError):
+    """Every chapter was tried, and some failed."""
+
+
 def for_each(
-    chapters: Sequence[Chapter], step: Callable[[Chapter], object], jobs: int = 1
+    chapters: Sequence[Chapter], step: Callable[[Chapter], str | None], jobs: int = 1
 ) -> None:
-    """Apply `step` to every chapter, `jobs` at a time, even after one fails."""
+    """Apply `step` to every chapter, `jobs` at a time, even after one fails.
+
+    What a step returns is added to its line of the report.
+    """
     interrupted = Event()
 
     def attempt(chapter: Chapter) -> str:
         label = f"[{chapters.index(chapter) + 1}/{len(chapters)}] {chapter.slug}"
         _say(label)
-        start, failure = time.monotonic(), ""
+        start, failure, remark = time.monotonic(), "", None
         try:
-            step(chapter)
+            remark = step(chapter)
         except BookError as error:
             failure = f"FAILED {chapter.slug}: {error}"
         if not interrupted.is_set():
             outcome = "FAILED" if failure else "passed"
-            _say(f"{label} {outcome} in {time.monotonic() - start:.0f} s")
+            _say(f"{label} {outcome} in {time.monotonic() - start:.0f} s{remark or ''}")
         return failure
 
     outcomes = (
@@ -36,7 +43,7 @@ def for_each(
     )
     if failures := list(filter(None, outcomes)):
         summary = f"{len(failures)} of {len(chapters)} chapters failed."
-        raise BookError("\n\n".join([summary, *failures]))
+        raise ChaptersFailed("\n\n".join([summary, *failures]))
 
 
 def _in_threads(

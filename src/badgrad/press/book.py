@@ -28,8 +28,12 @@ FIELDS: dict[str, type] = {
     "reproduction": list,
     "reports": list,
     "pinned": dict,
+    "needs": dict,
+    "cpu_only": str,
+    "founding": bool,
 }
 SHAPES: dict[type, str] = {
+    bool: "true or false",
     str: "a string",
     list: "a list of strings",
     dict: "a mapping of strings",
@@ -56,6 +60,9 @@ class Chapter:
     reproduction: Sequence[str] = ()
     reports: Sequence[str] = ()
     pinned: Mapping[str, str] = field(default_factory=dict)
+    needs: Mapping[str, str] = field(default_factory=dict)
+    cpu_only: str = ""
+    founding: bool = False
 
     @property
     def slug(self) -> str:
@@ -153,7 +160,7 @@ def read_chapter(path: Path) -> Chapter:
                 f"{path.name}: unknown header key {key!r}; use {', '.join(FIELDS)}."
             )
         items = [*value, *value.values()] if isinstance(value, dict) else value
-        items = items if isinstance(items, list) else [items]
+        items = items if isinstance(items, list) else []
         if not isinstance(value, FIELDS[key]) or not all(isinstance(i, str) for i in items):
             shape = SHAPES[FIELDS[key]]
             raise BookError(f"{path.name}: {key} must be {shape}; quote numbers and colons.")
@@ -161,6 +168,8 @@ def read_chapter(path: Path) -> Chapter:
         raise BookError(f"{path.name}: the header lacks {', '.join(missing)}.")
     if set(header.get("reproduction", ())) - set(REPRODUCTIONS):
         raise BookError(f"{path.name}: reproduction takes {', '.join(REPRODUCTIONS)}.")
+    if not all(re.fullmatch(r"\d+\.\d", least) for least in header.get("needs", {}).values()):
+        raise BookError(f'{path.name}: needs gives each feature a capability, such as "8.9".')
     return Chapter(path, kind, **header)
 
 

@@ -4,16 +4,18 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from badgrad.press.batch import for_each
+from nbformat import NotebookNode
+
+from badgrad.press.batch import ChaptersFailed, for_each
 from badgrad.press.book import Book, Chapter
 from badgrad.press.errors import BookError
-from badgrad.press.evidence import read_record, state, write_record
+from badgrad.press.evidence import machine_of, read_record, state, write_record
 from badgrad.press.execute import Runner
-from badgrad.press.hardware import choose_device, refuse_interpreter
+from badgrad.press.hardware import choose_device, refuse_interpreter, why_not_this_card
 from badgrad.press.lab import open_lab
 from badgrad.press.notebooks import generate
-from badgrad.press.pinned import environments_of, record_pinned
-from badgrad.press.site import build_site, check_destination
+from badgrad.press.pinned import environments_of, pinned_is_fresh, record_pinned
+from badgrad.press.site import build_site, check_destination, has_good_site
 
 
 def list_chapters(book: Book, args: Namespace) -> None:
@@ -38,7 +40,7 @@ def list_chapters(book: Book, args: Namespace) -> None:
 def run(book: Book, args: Namespace) -> None:
     chapters = book.select(args.slugs)
     runner = Runner(args.out, *choose_device(args.device), args.timeout)
-    for_each(chapters, runner.execute, runner.jobs)
+    _execute(chapters, runner)
     print(f"Executed notebooks: {args.out / 'executed'}")
 
 
@@ -46,13 +48,39 @@ def build(book: Book, args: Namespace) -> None:
     chapters = book.select(args.slugs)
     runner = Runner(args.out, *choose_device(args.device), args.timeout)
     check_destination(args.out)
-    changed = [chapter for chapter in chapters if runner.finished(chapter) is None]
+    for chapter in book.chapters():  # A damaged record should not cost the whole run.
+        read_record(book.evidence, chapter)
+    changed = []
     for chapter in chapters:
-        if chapter not in changed:
-            print(f"{chapter.slug}: unchanged, so its last run is reused")
-    for_each(changed, runner.execute, runner.jobs)
+        if (executed := runner.finished(chapter)) is None:
+            changed.append(chapter)
+        else:
+            print(f"{chapter.slug}: unchanged, so its last run is reused{_why_cpu(executed)}")
+    try:
+        _execute(changed, runner)
+    except ChaptersFailed as failures:
+        raise BookError(f"{failures}\n\n{_site_after_failures(book, runner)}") from failures
     print("Building the site", flush=True)
     print(f"Open {build_site(book, runner)}")
+
+
+def _execute(chapters: list[Chapter], runner: Runner) -> None:
+    for_each(chapters, lambda chapter: _why_cpu(runner.execute(chapter)), runner.jobs)
+
+
+def _why_cpu(executed: NotebookNode) -> str:
+    why = machine_of(executed).get("why_cpu")
+    return f"; it ran on the CPU, because {why}" if why else ""
+
+
+def _site_after_failures(book: Book, runner: Runner) -> str:
+    if has_good_site(runner.out):
+        return f"The earlier site in {runner.out / 'html'} is unchanged."
+    print("Building the site", flush=True)
+    try:
+        return f"The site marks the pages that failed. Open {build_site(book, runner)}"
+    except BookError as error:
+        return str(error)
 
 
 def lab(book: Book, args: Namespace) -> None:
@@ -62,6 +90,17 @@ def lab(book: Book, args: Namespace) -> None:
 def record(book: Book, args: Namespace) -> None:
     chapters = book.select(args.slugs)
     evidence = args.out or (Path("_build/evidence") if book.installed else book.evidence)
+    if args.stale:
+        is_fresh = pinned_is_fresh if args.pinned else _is_fresh_on_gpu
+        chapters = [
+            chapter
+            for chapter in sorted(chapters, key=lambda chapter: not chapter.founding)
+            if (chapter.pinned if args.pinned else not chapter.cpu_only)
+            and not any(is_fresh(folder, chapter) for folder in (evidence, book.evidence))
+        ]
+        if not chapters:
+            print("Nothing to record: every record that can be made is fresh.")
+            return
     if args.pinned:
         _record_pinned(chapters, evidence, args.timeout)
     else:
@@ -69,9 +108,19 @@ def record(book: Book, args: Namespace) -> None:
     print(f"Records: {evidence}")
 
 
+def _is_fresh_on_gpu(evidence: Path, chapter: Chapter) -> bool:
+    return state(read_record(evidence, chapter), generate(chapter)) == "fresh"
+
+
 def _record_on_gpu(chapters: list[Chapter], evidence: Path, timeout: int) -> None:
     refuse_interpreter()
     runner = Runner(Path("_build"), *choose_device("cuda"), timeout)
+    skipped = {chapter.slug: why for chapter in chapters if (why := why_not_this_card(chapter))}
+    for slug, why in skipped.items():
+        print(f"{slug}: skipped. It would run on the CPU, because {why}.", flush=True)
+    chapters = [chapter for chapter in chapters if chapter.slug not in skipped]
+    if not chapters:
+        raise BookError("Nothing was recorded.")
     evidence.mkdir(parents=True, exist_ok=True)  # Fail now, not after minutes on a GPU.
     for_each(chapters, lambda chapter: write_record(evidence, chapter, runner.execute(chapter)))
 

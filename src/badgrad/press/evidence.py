@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import nbformat
 from nbformat import NotebookNode
 
 from badgrad.press.book import Chapter
 from badgrad.press.errors import BookError
 from badgrad.press.fingerprint import fingerprint
-from badgrad.press.notebooks import code_cells
-from badgrad.press.storage import FORMAT, load_record, store_record, today
+from badgrad.press.notebooks import code_cells, generate
+from badgrad.press.storage import FORMAT, damaged, load_record, store_record, today
 
 State = Literal["fresh", "stale", "never"]
 
@@ -26,6 +27,13 @@ class Record:
     versions: dict[str, str]
     fingerprint: str
     outputs: list[list[dict[str, Any]]]
+
+    def __post_init__(self) -> None:
+        for output in (output for outputs in self.outputs for output in outputs):
+            try:
+                nbformat.validate(output, "output", version=4)
+            except nbformat.ValidationError as error:
+                raise ValueError(f"an output is damaged: {error.message:.80}") from error
 
 
 def record_path(evidence: Path, chapter: Chapter) -> Path:
@@ -57,7 +65,13 @@ def write_record(evidence: Path, chapter: Chapter, executed: NotebookNode) -> No
 
 
 def read_record(evidence: Path, chapter: Chapter) -> Record | None:
-    return load_record(record_path(evidence, chapter), Record)
+    path = record_path(evidence, chapter)
+    record = load_record(path, Record)
+    if record and state(record, notebook := generate(chapter)) == "fresh":
+        cells = len(code_cells(notebook))
+        if len(record.outputs) != cells:
+            raise damaged(path, f"it has the outputs of {len(record.outputs)} of {cells} cells")
+    return record
 
 
 def state(record: Record | None, notebook: NotebookNode) -> State:

@@ -35,8 +35,8 @@ class Runner:
     def output_path(self, chapter: Chapter) -> Path:
         return self.out / "executed" / f"{chapter.slug}.ipynb"
 
-    def finished(self, chapter: Chapter) -> NotebookNode | None:
-        """The last run, if it passed and neither the code nor the environment has changed."""
+    def last_run(self, chapter: Chapter) -> NotebookNode | None:
+        """If neither the code nor the environment has changed since. It may have failed."""
         try:
             executed: NotebookNode = nbformat.read(self.output_path(chapter), as_version=4)
         except (OSError, ValueError):
@@ -44,11 +44,28 @@ class Runner:
         key = run_key(generate(chapter), self.hardware)
         return executed if executed.metadata.get("badgrad_run_key") == key else None
 
+    def finished(self, chapter: Chapter) -> NotebookNode | None:
+        """The last run, if it is still valid and passed."""
+        executed = self.last_run(chapter)
+        return None if executed is None or failure_of(executed) else executed
+
     def execute(self, chapter: Chapter) -> NotebookNode:
         """Run one chapter. If it fails, its output so far stays in `output_path`."""
         notebook, path = generate(chapter), self.output_path(chapter)
         key = run_key(notebook, self.hardware)
         write_whole(path, nbformat.writes(notebook))
+        reason = self._run_cells(chapter, notebook, path)
+        executed: NotebookNode = nbformat.read(path, as_version=4)
+        executed.metadata["badgrad_run_key"] = key
+        if reason:
+            executed.metadata["badgrad_failure"] = f"{_last_cell_started(executed)}\n{reason}"
+        write_whole(path, nbformat.writes(executed))
+        if reason:
+            raise BookError(f"{failure_of(executed)}\nOutput so far: {path}")
+        return executed
+
+    def _run_cells(self, chapter: Chapter, notebook: NotebookNode, path: Path) -> str:
+        """Write the outputs to `path`, and return why the run failed, if it did."""
         # papermill reads a path as a template.
         template = str(path).replace("{", "{{").replace("}", "}}")
         logging.getLogger("papermill").setLevel(logging.CRITICAL)  # We report failures below.
@@ -65,25 +82,24 @@ class Runner:
                 extra_arguments=["--IPKernelApp.log_level=ERROR"],
             )
         except papermill.PapermillExecutionError as error:
-            raise _failure(path, f"{error.ename}: {error.evalue}") from error
-        except CellTimeoutError as error:
-            raise _failure(
-                path, f"Timed out after {self.timeout} s (see --timeout)."
-            ) from error
-        except DeadKernelError as error:
-            raise _failure(path, "The kernel died: a crash, or out of memory.") from error
+            return f"{error.ename}: {error.evalue}"
+        except CellTimeoutError:
+            return f"Timed out after {self.timeout} s (see --timeout)."
+        except DeadKernelError:
+            return "The kernel died: a crash, or out of memory."
         # papermill takes sys.exit(0) for a success, though the cells after it never ran.
         if any(cell.metadata.papermill.exception for cell in code_cells(executed)):
-            raise _failure(path, "The cell exited before the notebook's end.")
-        executed.metadata["badgrad_run_key"] = key
-        write_whole(path, nbformat.writes(executed))
-        return executed
+            return "The cell exited before the notebook's end."
+        return ""
 
 
-def _failure(path: Path, reason: str) -> BookError:
-    cells = code_cells(nbformat.read(path, as_version=4))
+def failure_of(executed: NotebookNode) -> str:
+    """The cell at which the run failed, and the error. Empty if it passed."""
+    return str(executed.metadata.get("badgrad_failure", ""))
+
+
+def _last_cell_started(executed: NotebookNode) -> str:
+    cells = code_cells(executed)
     started = [cell for cell in cells if cell.metadata.papermill.start_time] or cells[:1]
     excerpt = "\n".join(f"    {line}" for line in started[-1].source.splitlines()[:6])
-    return BookError(
-        f"code cell {len(started)} of {len(cells)}\n{excerpt}\n{reason}\nOutput so far: {path}"
-    )
+    return f"code cell {len(started)} of {len(cells)}\n{excerpt}"

@@ -51,7 +51,7 @@ def _status(book: Book, case: Chapter) -> list[str]:
         ", ".join(case.reproduction),
         case.affected,
         case.fixed,
-        gpu,
+        "Not used" if case.cpu_only else gpu,
     ]
 
 

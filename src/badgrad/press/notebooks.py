@@ -1,5 +1,6 @@
 """Generate a chapter's notebook from its MyST source. Run as a module, it writes notebooks/."""
 
+import json
 import re
 import sys
 import textwrap
@@ -41,6 +42,8 @@ def generate(chapter: Chapter) -> NotebookNode:
         raise BookError(f"{chapter.path.name} needs exactly one cell tagged parameters.")
     if chapter.kind == "case":
         _insert_header(chapter, cells)
+    if chapter.needs or chapter.cpu_only:
+        _insert_needs(chapter, notebook)
     inliner = Inliner()
     for number, cell in enumerate(code_cells(notebook), start=1):
         try:
@@ -66,6 +69,25 @@ def _prepare_code(cell: NotebookNode, inliner: Inliner) -> None:
 
 def _guard(cell: NotebookNode, condition: str) -> None:
     cell.source = f"if {condition}:\n" + textwrap.indent(cell.source, "    ")
+
+
+def _insert_needs(chapter: Chapter, notebook: NotebookNode) -> None:
+    """Tell the reader, and the set-up cell too, so that a notebook by itself knows as well."""
+    stated = {"needs": chapter.needs, "cpu_only": chapter.cpu_only}
+    keywords = "".join(f"\n    {k}={json.dumps(v)}," for k, v in stated.items() if v)
+    call = re.compile(r"\bset_up\((device[^()]*)\)")
+    cell = next((cell for cell in code_cells(notebook) if call.search(cell.source)), None)
+    if cell is None:
+        raise BookError(
+            f"{chapter.path.name} states what it needs, but calls no set_up(device)."
+        )
+    cell.source = call.sub(lambda match: f"set_up(\n    {match[1]},{keywords}\n)", cell.source)
+    for feature, least in chapter.needs.items():
+        note = (
+            f"To run on a GPU, this chapter needs {feature} (compute capability {least} or "
+            "later). With an older card it runs on the CPU."
+        )
+        notebook.cells.insert(notebook.cells.index(cell), nbformat.v4.new_markdown_cell(note))
 
 
 def _insert_pinned_results(chapter: Chapter, cells: list[NotebookNode]) -> None:

@@ -1,5 +1,6 @@
 """A chapter's page: today's prose and code, with this build's outputs or a record's."""
 
+import html
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from nbformat import NotebookNode
 
 from badgrad.press.book import Chapter
 from badgrad.press.evidence import Record, machine_of, state
+from badgrad.press.execute import failure_of
 from badgrad.press.notebooks import code_cells, generate, tags
 
 
@@ -18,24 +20,29 @@ def compose(
     page = generate(chapter)
     cells, freshness = code_cells(page), state(record, page)
     outputs: list[Any] = [[] for _ in cells]
-    source = "This build did not execute this chapter."
+    status, found = "This build did not execute this chapter.", {}
     if executed is not None:
-        outputs = [cell.outputs for cell in code_cells(executed)]
-        source = f"Outputs are from this build ({machine_of(executed).get('hardware', 'CPU')})."
+        outputs, found = [cell.outputs for cell in code_cells(executed)], machine_of(executed)
+        status = f"Outputs are from this build ({found.get('hardware', 'CPU')})."
+    on_gpu = found.get("device") == "cuda"
+    failure = failure_of(executed) if executed is not None else ""
 
-    if record is None:
-        on_gpu = executed is not None and machine_of(executed).get("device") == "cuda"
-        status = f"{source} " + (
-            "No GPU run is recorded." if on_gpu else "Not yet run on a GPU."
-        )
-    elif freshness == "fresh":
+    # A reader's own run, on their card or one that failed, is what they came to see.
+    if record and freshness == "fresh" and not (on_gpu or failure):
         outputs, status = record.outputs, f"Outputs were recorded on {_occasion(record)}."
-    else:
-        status = (
-            f"{source} The code has changed since the GPU run shown at the end of the page."
-        )
+    status += _work_on_the_cpu(outputs)
+    if why := found.get("why_cpu"):
+        status += f" This build ran the chapter on the CPU, because {why}."
+    elif chapter.cpu_only:
+        status += f" It always runs on the CPU, because {chapter.cpu_only}."
+    if record and freshness == "stale":
+        status += " The code has changed since the GPU run shown at the end of the page."
         page.cells.append(_stale_box(record))
+    elif record is None and not chapter.cpu_only:
+        status += " No GPU run is recorded." if on_gpu else " Not yet run on a GPU."
     page.cells[0].source += f"\n\n{{.run-status}}\n{status}"
+    if failure:
+        page.cells[0].source += f"\n\n{_failure_box(failure)}"
 
     for cell, shown in zip(cells, outputs, strict=True):
         cell.outputs = [nbformat.from_dict(output) for output in shown]
@@ -45,6 +52,22 @@ def compose(
             prompts = {"code_prompt_show": f"Show {subject}", "code_prompt_hide": "Hide"}
             cell.metadata["mystnb"] = prompts | cell.metadata.get("mystnb", {})
     return page
+
+
+def _work_on_the_cpu(outputs: list[list[Mapping[str, Any]]]) -> str:
+    marks = (o.get("metadata", {}).get("badgrad_on_the_cpu") for cell in outputs for o in cell)
+    parts = "; ".join(dict.fromkeys(map(str, filter(None, marks))))
+    return f" On the CPU, not the GPU: {parts}." if parts else ""
+
+
+def _failure_box(failure: str) -> str:
+    # HTML on one line, so that nothing in an error message can be read as Markdown.
+    text = html.escape(failure[:2000]).replace("\n", "&#10;")
+    return (
+        '<div class="admonition error"><p class="admonition-title">This chapter failed in '
+        "this build</p><p>Its outputs stop at the error, and nothing after that was checked."
+        f'</p><div class="highlight-text"><pre>{text}</pre></div></div>'
+    )
 
 
 def _subject(cell: NotebookNode) -> str:

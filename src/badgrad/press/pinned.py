@@ -11,7 +11,7 @@ from badgrad.press.book import Chapter
 from badgrad.press.environments import Environment, read_environment
 from badgrad.press.hashing import code_digest
 from badgrad.press.sources import module_source, modules_used
-from badgrad.press.storage import FORMAT, load_record, store_record, today
+from badgrad.press.storage import FORMAT, damaged, load_record, store_record, today
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,19 @@ def pinned_fingerprint(chapter: Chapter) -> str:
     return code_digest([repr(declared), *scripts, *modules_used(scripts).values()])
 
 
+def read_pinned(evidence: Path, chapter: Chapter) -> PinnedRecord | None:
+    path = evidence / "pinned" / f"{chapter.slug}.json"
+    record = load_record(path, PinnedRecord)
+    if record and (not record.results or record.results.keys() != record.versions.keys()):
+        raise damaged(path, "its results and its versions are of different environments")
+    return record
+
+
+def pinned_is_fresh(evidence: Path, chapter: Chapter) -> bool:
+    record = read_pinned(evidence, chapter)
+    return record is not None and record.fingerprint == pinned_fingerprint(chapter)
+
+
 def record_pinned(evidence: Path, chapter: Chapter, timeout: int) -> None:
     fingerprint, versions, results = pinned_fingerprint(chapter), {}, {}
     for environment in environments_of(chapter):
@@ -55,8 +68,7 @@ def record_pinned(evidence: Path, chapter: Chapter, timeout: int) -> None:
 
 def recorded_results(chapter: Chapter) -> tuple[str, str | None]:
     """A note for the reader, and code that binds `pinned` if the record is fresh."""
-    path = chapter.path.parents[1] / "evidence" / "pinned" / f"{chapter.slug}.json"
-    record = load_record(path, PinnedRecord)
+    record = read_pinned(chapter.path.parents[1] / "evidence", chapter)
     remedy = f"`badgrad record --pinned {chapter.slug}`"
     if record is None:
         return f"**Not run:** the pinned cells below need {remedy}.", None
@@ -75,4 +87,4 @@ def recorded_results(chapter: Chapter) -> tuple[str, str | None]:
     note = f"Recorded on {record.date} ({record.hardware}) by {remedy}, in:\n\n{listing}"
     results = pprint.pformat(record.results, width=86, sort_dicts=False)
     literal = results.replace("\n", "\n" + " " * len("pinned = "))
-    return note, f"# From book/evidence/pinned/{path.name}\npinned = {literal}"
+    return note, f"# From book/evidence/pinned/{chapter.slug}.json\npinned = {literal}"

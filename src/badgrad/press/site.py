@@ -12,12 +12,17 @@ import nbformat
 from badgrad.press.book import Book, read_text
 from badgrad.press.errors import BookError
 from badgrad.press.evidence import read_record
-from badgrad.press.execute import Runner
+from badgrad.press.execute import Runner, failure_of
 from badgrad.press.files import swap_folder
 from badgrad.press.index import errors_script, index_sections
 from badgrad.press.pages import compose
 
 JUPYTER_BOOK = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
+FAILED_PAGES = "failed-pages.txt"  # Only in a site that has any.
+
+
+def has_good_site(out: Path) -> bool:
+    return (out / "html" / ".buildinfo").exists() and not (out / "html" / FAILED_PAGES).exists()
 
 
 def check_destination(out: Path) -> None:
@@ -30,7 +35,7 @@ def build_site(book: Book, runner: Runner) -> Path:
     """Returns the front page. A chapter with no valid run appears without outputs."""
     with tempfile.TemporaryDirectory(prefix=".site-", dir=runner.out) as folder:
         stage = Path(folder).resolve()
-        _stage(book, runner, stage / "source")
+        failed = _stage(book, runner, stage / "source")
         strict = ["--warningiserror", "--keep-going", "--nitpick", "--quiet"]
         done = subprocess.run(
             [*JUPYTER_BOOK, "build", stage / "source", "--path-output", stage, *strict],
@@ -42,18 +47,22 @@ def build_site(book: Book, runner: Runner) -> Path:
             report = done.stderr.split("Traceback (most recent call last):")[0].strip()
             report = (report or done.stderr).replace(f"{stage / 'source'}/", "")
             raise BookError(f"The site did not build; any earlier one is unchanged.\n{report}")
+        if failed:
+            (stage / "_build" / "html" / FAILED_PAGES).write_text("\n".join([*failed, ""]))
         swap_folder(stage / "_build" / "html", runner.out / "html")
     return runner.out / "html" / "index.html"
 
 
-def _stage(book: Book, runner: Runner, source: Path) -> None:
-    """Copy the book, with each chapter's source replaced by its page."""
+def _stage(book: Book, runner: Runner, source: Path) -> list[str]:
+    """Copy the book, with a page in place of each chapter. Returns the slugs that failed."""
     shutil.copytree(book.root / "book", source / "book")
     for name in "_config.yml", "_toc.yml":
         shutil.copyfile(book.root / name, source / name)
-    chapters = book.chapters()
+    chapters, failed = book.chapters(), []
     for chapter in chapters:
-        page = compose(chapter, runner.finished(chapter), read_record(book.evidence, chapter))
+        executed = runner.last_run(chapter)
+        failed += [chapter.slug] if executed and failure_of(executed) else []
+        page = compose(chapter, executed, read_record(book.evidence, chapter))
         staged = source / chapter.path.relative_to(book.root)
         staged.unlink()
         nbformat.write(page, staged.with_suffix(".ipynb"))
@@ -65,3 +74,4 @@ def _stage(book: Book, runner: Runner, source: Path) -> None:
     link = re.compile(rf"(\]\((?:[\w.]+/)*(?:{slugs}))\.md")
     for path in [*source.rglob("*.md"), *source.rglob("*.ipynb")]:
         path.write_text(link.sub(r"\1.ipynb", read_text(path)), encoding="utf-8")
+    return failed

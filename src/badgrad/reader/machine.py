@@ -1,10 +1,12 @@
 """The set-up cell: the one place where a notebook chooses between a GPU and the CPU."""
 
+import gc
 import logging
 import os
 import platform
 import sys
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from typing import TypeVar
@@ -15,6 +17,8 @@ from IPython.display import Markdown, display
 from badgrad.checker import run as checker
 
 T = TypeVar("T")
+# The rest of the free memory is for workspaces, and for gaps between tensors.
+USABLE_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,38 @@ class Machine:
         """A size for the interpreter, or one for real kernels."""
         return cuda if self.device == "cuda" else cpu
 
+    @property
+    def half(self) -> torch.dtype:
+        """bfloat16, except on a card that only emulates it and has no fast kernels for it."""
+        emulated = self.device == "cuda" and torch.cuda.get_device_capability() < (8, 0)
+        return torch.float16 if emulated else torch.bfloat16
+
+    def fit(self, size: int, *, gib: float, least: int = 1) -> int:
+        """`size`, which takes `gib` on a GPU, halved until it fits in the free memory."""
+        if self.device != "cuda":
+            return size
+        gc.collect()
+        torch.cuda.empty_cache()
+        most = size * USABLE_SHARE * torch.cuda.mem_get_info()[0] / 2**30 / gib
+        while size > most and size // 2 >= least:
+            size //= 2
+        return size
+
+    def on_the_cpu(self, what: str) -> None:
+        """Keep work from being credited to a GPU. The page's status line repeats `what`."""
+        if self.device == "cuda":
+            display(
+                Markdown(f"*On the CPU, not the GPU: {what}.*"),
+                metadata={"badgrad_on_the_cpu": what},
+            )
+
+    def rank_device(self, what: str) -> str:
+        """Where two ranks run. NCCL needs a GPU for each, so with one they use the CPU."""
+        if self.device == "cuda" and torch.cuda.device_count() >= 2:
+            return "cuda"
+        self.on_the_cpu(what)
+        return "cpu"
+
     def gpu_or_skip(self) -> bool:
         """Guards a cell tagged `gpu`, and says so where that cell cannot run."""
         if self.device != "cuda":
@@ -32,14 +68,22 @@ class Machine:
         return self.device == "cuda"
 
 
-def set_up(device: str, *packages: str) -> Machine:
-    """Choose the device, seed torch, and show the versions of torch, Triton and `packages`."""
+def set_up(
+    device: str, *packages: str, needs: Mapping[str, str] | None = None, cpu_only: str = ""
+) -> Machine:
+    """Choose the device, seed torch, and show the versions of torch, Triton and `packages`.
+
+    The keywords are those of the chapter's header, and are filled in from it.
+    """
     if device not in ("auto", "cpu", "cuda"):
         raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}")
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cuda" and not torch.cuda.is_available():
         raise RuntimeError(f"device is 'cuda', but torch {torch.__version__} finds no GPU")
+    why_cpu = _why_not_this_card(needs or {}, cpu_only) if device == "cuda" else ""
+    if why_cpu:
+        device = "cpu"
     _choose_triton_mode(interpret=device == "cpu")
     if device == "cpu":
         # The tensors are tiny, and on a busy machine threads spend their time waiting.
@@ -51,14 +95,24 @@ def set_up(device: str, *packages: str) -> Machine:
     versions = {"Python": platform.python_version(), "torch": str(torch.__version__)}
     versions |= {name: metadata.version(name) for name in ("triton", *packages)}
     summary = ", ".join(f"{name} {version}" for name, version in versions.items())
-    display(
-        {"text/plain": f"{hardware}; {summary}"},
-        raw=True,
-        metadata={
-            "badgrad_machine": {"device": device, "hardware": hardware, "versions": versions}
-        },
-    )
+    found = {"device": device, "hardware": hardware, "versions": versions}
+    lines = [f"{hardware}; {summary}"]
+    if why_cpu:
+        found["why_cpu"] = why_cpu
+        lines.append(f"This chapter runs on the CPU, because {why_cpu}.")
+    display({"text/plain": "\n".join(lines)}, raw=True, metadata={"badgrad_machine": found})
     return Machine(device)
+
+
+def _why_not_this_card(needs: Mapping[str, str], cpu_only: str) -> str:
+    major, minor = torch.cuda.get_device_capability()
+    for feature, least in needs.items():
+        if (major, minor) < tuple(map(int, least.split("."))):
+            return (
+                f"it needs {feature} (compute capability {least}), and "
+                f"{torch.cuda.get_device_name()} has capability {major}.{minor}"
+            )
+    return cpu_only
 
 
 def _keep_noise_off_the_page() -> None:

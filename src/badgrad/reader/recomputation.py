@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
-from badgrad.fixes.simulation import fake_copy, fake_tensors, tensors_in
+from badgrad.fixes.fake_copies import Twins
+from badgrad.fixes.simulation import fake_tensors, tensors_in
 from badgrad.repro.llama3 import Llama, Shape, next_token_loss
 
 
@@ -97,7 +98,8 @@ def step_flops(shape: Shape, length: int, prepare: Callable[[nn.Module], object]
             template = Llama(replace(shape, blocks=blocks), length)
             tokens = torch.zeros(1, length, dtype=torch.long)
         with fake_tensors():
-            model, tokens = fake_copy(template, tokens, torch.device("cpu"))
+            twins = Twins(torch.device("cpu"))
+            model, tokens = twins.copy_model(template), twins.twin(tokens)
             prepare(model)
             with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
                 next_token_loss(model, tokens).backward()
