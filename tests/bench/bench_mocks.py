@@ -25,7 +25,7 @@ def mock_record(name, change=lambda result: result):
             ms = work / (0.9 * LIMITS[benchmark.limit]) * 1e3 * (1 + rank / 2)
             result = Result(
                 case, contender, "ok", error=0.002, work=work,
-                times_ms=(0.95 * ms, ms, 1.1 * ms), peak_bytes=2**20 + rank * 2**30,
+                times_ms=(ms, ms, ms), peak_bytes=2**20 + rank * 2**30,
                 saved_bytes=(1 + rank) * 2**28 if name == "swiglu" else None,
             )  # fmt: skip
             results.append(change(result))

@@ -1,7 +1,6 @@
 """`badgrad bench`, with the CPU standing in for a GPU, and records in temporary folders."""
 
 import multiprocessing
-import pkgutil
 import signal
 import subprocess
 import sys
@@ -31,14 +30,9 @@ def mock_gpu(monkeypatch):
     """Measures in this process, on the CPU."""
     measurer = worker.Measurer(RehearsalMeter(), toy=True)
 
-    def ask(self, action, name, *rest):
-        if action == "limit":
-            return measurer.limit(name)
-        return measurer.measure(pkgutil.resolve_name(name), *rest)
-
     monkeypatch.setattr(command, "refuse_interpreter", lambda: None)
     monkeypatch.setattr(command, "choose_device", lambda _: ("cuda", "Mock GPU"))
-    monkeypatch.setattr(worker.Worker, "_ask", ask)
+    monkeypatch.setattr(worker.Worker, "_ask", lambda _, *ask: worker.answer(measurer, *ask))
     monkeypatch.setitem(PARTS, "swiglu", "bench_mocks:BAD_PEER")
     monkeypatch.setitem(PARTS, "attention", "bench_mocks:BAD_FIX")
 
@@ -97,7 +91,7 @@ def test_a_finished_part_survives_an_interruption(mock_gpu, monkeypatch, tmp_pat
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert files == [tmp_path / "out/bench/fp8-linear.json"]
     assert read_records(tmp_path / "out")["fp8-linear"] == mock_record("fp8-linear")
-    assert "met: Speed / nn.Linear's (2.000, at least 1.4)" in capsys.readouterr().out
+    assert "met: Speed / nn.Linear's, large (2.500, at least 1.4)" in capsys.readouterr().out
 
 
 def test_installed_it_writes_under_the_current_folder(mock_gpu, monkeypatch, tmp_path):
@@ -121,3 +115,17 @@ def test_a_rehearsal_outlives_a_crash_a_hang_and_a_broken_device(monkeypatch, tm
         assert printed.err.count(f"At 4, and not tried after it: {reason}") == 2
     assert " ms" not in printed.out
     assert not list(tmp_path.iterdir()) and not multiprocessing.active_children()
+
+
+def test_a_crash_while_timing_fails_that_case_alone(mock_gpu, monkeypatch, capsys):
+    def time(self, benchmark, case, contenders, real=worker.Worker.time):
+        if case.sizes == (4,):
+            raise worker.WorkerLostError("The process died")
+        return real(self, benchmark, case, contenders)
+
+    monkeypatch.setattr(worker.Worker, "time", time)
+    assert main(["bench", "swiglu", "--rehearse"]) == 1
+    printed = capsys.readouterr().out
+    assert (
+        "4: peer failed; badgrad failed" in printed and "8: peer wrong; badgrad ok" in printed
+    )

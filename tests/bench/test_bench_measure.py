@@ -1,6 +1,7 @@
 """Every benchmark and contender at toy size, and what is made of a contender that fails."""
 
 import pkgutil
+import statistics
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -46,12 +47,13 @@ def test_every_contender_is_right_and_is_timed(measurer, monkeypatch, name, cont
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
     benchmark = BENCHMARKS[name]
     with cpu_stand_ins() if DEVICE == "cpu" else nullcontext():
-        results = [measurer.measure(benchmark, case, contender) for case in benchmark.toy_cases]
-    if results[0].status == "missing" and not contender.startswith(OURS):
-        pytest.skip(results[0].detail)
-    for result in results:
-        assert result.status == "ok", result.detail
-        assert len(result.times_ms) == 2 and result.rate > 0
+        for case in benchmark.toy_cases:
+            result = measurer.check(benchmark, case, contender)
+            if result.status == "missing" and not contender.startswith(OURS):
+                pytest.skip(result.detail)
+            assert result.status == "ok", result.detail
+            (times,) = measurer.time(benchmark, case, [contender])
+            assert len(times) == 2 and min(times) > 0
 
 
 @pytest.mark.parametrize("name", PARTS)
@@ -71,7 +73,7 @@ def test_the_real_shapes_run_and_their_work_is_as_stated(name):
         with counter:
             step()
         # The reference also multiplies the half of attention's square that is masked.
-        masked = 6 * 8192**2 * 4096 if name == "attention" else 0
+        masked = 6 * case.sizes[0] ** 2 * inputs[0].shape[2] if name == "attention" else 0
         assert counter.get_total_flops() == benchmark.work(case) + masked
 
 
@@ -90,16 +92,17 @@ def test_a_loss_that_forgets_the_softmax_gradient_is_wrong(measurer):
 
     contenders = {"x": cross_entropy.handing_over(lambda: forgetful)}
     benchmark = replace(cross_entropy.BFLOAT16, contenders=contenders)
-    assert measurer.measure(benchmark, Case((8, 131072)), "x").status == "wrong"
+    assert measurer.check(benchmark, Case((8, 131072)), "x").status == "wrong"
 
 
-def test_the_fp8_weight_is_cast_once_in_every_step(monkeypatch):
+@pytest.mark.parametrize(("contender", "a_step"), [(OURS, 2), (f"{OURS}, reusing casts", 1)])
+def test_no_fp8_cast_is_left_over_from_an_earlier_step(monkeypatch, contender, a_step):
     casts, cast = [], fp8_cache.fp8_cast
     monkeypatch.setattr(fp8_cache, "fp8_cast", lambda *args: casts.append(1) or cast(*args))
-    trial, _ = toy_trial("fp8-linear", OURS)
+    trial, _ = toy_trial("fp8-linear", contender)
     for _ in range(2):
         trial.prepare()()
-    assert len(casts) == 2
+    assert len(casts) == 2 * a_step
 
 
 def test_xformers_accepts_our_call_and_lacks_only_a_cpu_kernel(monkeypatch):
@@ -126,13 +129,13 @@ def test_xformers_accepts_our_call_and_lacks_only_a_cpu_kernel(monkeypatch):
 )
 def test_a_failure_is_a_result_and_the_next_contender_runs(measurer, build, status, detail):
     benchmark = replace(TOY, contenders={"bad": build, "good": RIGHT})
-    bad, good = (measurer.measure(benchmark, TOY.cases[0], c) for c in benchmark.contenders)
+    bad, good = (measurer.check(benchmark, TOY.cases[0], c) for c in benchmark.contenders)
     assert (bad.status, bad.detail, good.status) == (status, detail, "ok")
 
 
 def test_a_failure_of_the_reference_is_not_blamed_on_the_contender(measurer):
     benchmark = replace(TOY, reference=raising(ValueError("no")))
-    assert measurer.measure(benchmark, TOY.cases[0], OURS).detail.startswith("In the reference")
+    assert measurer.check(benchmark, TOY.cases[0], OURS).detail.startswith("In the reference")
 
 
 @pytest.mark.parametrize("position", range(4))
@@ -147,18 +150,22 @@ def test_limits(measurer, name):
     assert measurer.limit(name) > 0
 
 
-def test_neither_warming_up_nor_preparing_is_timed(monkeypatch):
-    now, steps = [0.0], iter(range(1, 7))
+def test_contenders_take_turns_and_neither_warming_up_nor_preparing_is_timed(monkeypatch):
+    now, order = [0.0], []
     monkeypatch.setattr("badgrad.bench.meters.time.perf_counter", lambda: now[0])
 
-    def spend(seconds):
-        now[0] += seconds
+    def step(name):
+        order.append(name)
+        now[0] += len(order)  # Every step is slower than the last, as on a card that heats.
 
-    def prepare():
-        spend(100)
-        return lambda: spend(next(steps))
+    def prepare(name):
+        now[0] += 1000
+        return partial(step, name)
 
-    assert RehearsalMeter().times_ms(prepare, 4) == (3000, 4000, 5000, 6000)
+    a, b = RehearsalMeter().times_ms([partial(prepare, name) for name in "ab"], 8)
+    assert "".join(order[::5]) == "abbaab"
+    assert a == tuple(1000 * n for n in (17, 18, 19, 20, 22, 23, 24, 25))
+    assert statistics.median(a) == statistics.median(b)
 
 
 @pytest.mark.gpu

@@ -91,10 +91,21 @@ def test_every_target_can_be_met_and_can_be_missed(name):
 )
 def test_one_slow_shape_misses_the_targets_that_cover_it(classes, scale, factor, misses):
     def change(result):
-        found = result.contender, result.case.sizes[1], result.case.scale
-        return slowed(result, factor) if found == (OURS, classes, scale) else result
+        found = result.contender, *result.case.sizes, result.case.scale
+        return slowed(result, factor) if found == (OURS, 16384, classes, scale) else result
 
     assert missed("cross-entropy", change) == misses
+
+
+@pytest.mark.parametrize(
+    ("ours", "verdict"), [(0.9, "met"), (0.98, "level"), (1.02, "level"), (1.1, "missed")]
+)
+def test_a_difference_inside_the_noise_is_level(ours, verdict):
+    def change(result):
+        ms = ours if result.contender == OURS else 1
+        return replace(result, times_ms=(0.97 * ms, ms, 1.03 * ms))
+
+    assert TARGETS["attention"][0].judge(mock_record("attention", change))[1] == verdict
 
 
 @pytest.mark.parametrize("absent", [OURS, "Liger"])
@@ -140,7 +151,16 @@ def test_the_page_runs_again_when_a_record_or_the_measured_code_changes(store, e
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [('"results"', '"other"'), ('"sizes"', '"x"'), ('"swiglu"', '"attention"')]
+    ("old", "new"),
+    [
+        ('"results"', '"other"'),
+        ('"sizes"', '"x"'),
+        ('"swiglu"', '"attention"'),
+        ('"ok"', '"fine"'),
+        ('"error": 0.002', '"error": null'),
+        ('"peak_bytes": 1048576', '"peak_bytes": "1 MiB"'),
+        ("3000000000000.0", "0"),
+    ],
 )
 def test_a_damaged_record_is_named(store, old, new):
     store(mock_record("swiglu"))
@@ -167,8 +187,8 @@ def test_the_page_with_records(store, page):
         store(mock_record(name, change))
     text, figures = page()
     assert figures == len(PARTS) and "No time has been measured" not in text
-    assert "| Speed / nn.Linear's | at least 1.4 | 2 | met |" in text
-    assert "| Speed / compiled torchao's | at least 1 | 0.25 | **missed** |" in text
+    assert "| Speed / nn.Linear's, large | at least 1.4 | 2.5 | met |" in text
+    assert "| Speed / compiled torchao's, large | at least 1 | 0.3 | **missed** |" in text
     assert "| Saved activations / eager's | at most 0.55 |  | not measured |" in text
     assert "- eager: out of memory." in text
 

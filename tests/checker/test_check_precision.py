@@ -119,3 +119,12 @@ def test_rounding_a_buffer_is_allowed_where_it_costs_little():
 
 def test_a_module_that_shields_its_buffer_passes():
     assert not chapters(Shielding(Rotary()), at(5000), "low_precision")
+
+
+def test_a_float64_gradient_is_held_to_float64_on_every_device():
+    class SlightlyWrong(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: 2 * x)
+        backward = staticmethod(lambda ctx, grad: 2.002 * grad)
+
+    x = torch.randn(4, 8, dtype=torch.float64, device=DEVICE, requires_grad=True)
+    assert not badgrad.check(SlightlyWrong.apply, (x,), reference=lambda x: 2 * x).ok

@@ -169,3 +169,9 @@ except ImportError as error:
     print(error)
 """)
     assert "pip install nvidia-cuda-runtime-cu12" in printed
+
+
+@pytest.mark.gpu
+def test_float32_does_not_depend_on_xformers_which_lacks_it_on_the_newest_cards(monkeypatch):
+    monkeypatch.delattr("badgrad.fixes.attention_kernels.load_xformers")
+    check(draw())

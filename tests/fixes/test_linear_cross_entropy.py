@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 import badgrad
 from badgrad.fixes.linear_cross_entropy import chunks_save_memory, run_chunks
-from badgrad.fixes.wide_sum import allocate_sum, float32_parts, round_sum
+from badgrad.fixes.wide_sum import add_product, allocate_sum, float32_parts, round_sum
 from badgrad.reader.expect import relative_error
 from badgrad.reader.traffic import count_traffic
 from badgrad.reader.training_memory import peak_allocated
@@ -320,3 +320,15 @@ def test_bad_arguments_are_named(change, error, message):
     arguments = {"hidden": torch.zeros(4, 8), "head_weight": torch.zeros(37, 8)}
     with pytest.raises(error, match=message):
         badgrad.linear_cross_entropy(**arguments | {"target": torch.zeros(4).long()} | change)
+
+
+@pytest.mark.parametrize(("capability", "widened"), [((7, 5), True), ((8, 0), False)])
+def test_a_card_without_a_widening_product_gets_float32_operands(
+    monkeypatch, capability, widened
+):
+    dtypes, a = set(), torch.ones(4, 4, dtype=torch.bfloat16)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch, "addmm", lambda total, a, b, **_: dtypes.add(a.dtype))
+    add_product(a.float(), a, a, False)
+    assert dtypes == {torch.float32 if widened else torch.bfloat16}

@@ -12,9 +12,19 @@ from support import ROOT, environment
 
 # Stands in for torch on a GPU machine, as far as the command line looks.
 TORCH_WITH_A_GPU = """
+import os, warnings
 from types import SimpleNamespace
 __version__ = "0"
-cuda = SimpleNamespace(is_available=lambda: True, get_device_name=lambda: "Mock GPU")
+
+def is_available():
+    if warning := os.environ.get("MOCK_WARNING"):
+        warnings.warn(warning)
+    return "CUDA initialization" not in (warning or "")
+
+cuda = SimpleNamespace(
+    is_available=is_available, get_device_name=lambda: "Mock GPU",
+    get_device_capability=lambda: (8, 0),
+)
 """
 REPORT_MACHINE = """
 from IPython.display import display

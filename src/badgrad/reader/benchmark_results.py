@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from IPython.display import Markdown, display
 
 from badgrad.bench.records import Record, state
-from badgrad.bench.results import Result
+from badgrad.bench.results import Case, Result
 from badgrad.bench.targets import TARGETS
 from badgrad.reader.figures.benchmarks import draw_bars, draw_sweep
 from badgrad.reader.tables import show_table
@@ -27,7 +27,10 @@ def show_summary(records: Records) -> None:
             "record": state(record),
             "on": f"{record.hardware}, {record.date}" if record else "",
             "took": f"{record.seconds} s" if record else "",
-            **{kind: verdicts.count(kind) for kind in ("met", "missed", "not measured")},
+            **{
+                kind: verdicts.count(kind)
+                for kind in ("met", "level", "missed", "not measured")
+            },
         }
     show_table(rows, corner="part")
 
@@ -47,10 +50,13 @@ def show_part(records: Records, name: str) -> None:
     versions = ", ".join(f"{package} {version}" for package, version in record.versions.items())
     opening = "Measured" if fresh else "**Recorded from earlier code**"
     _say(f"{opening} on {record.hardware}, {record.date} ({versions}). {_limits(record)}")
+    sweep, note = name.startswith("cross-entropy"), "" if fresh else "earlier code: "
     if fresh and any(result.status == "ok" for result in record.results):
-        (draw_sweep if len(record.cases) > 1 else draw_bars)(record)
-    show_numbers = _show_sweep if len(record.cases) > 1 else _show_case
-    show_numbers(record, "" if fresh else "earlier code: ")
+        (draw_sweep if sweep else draw_bars)(record)
+    if sweep:
+        _show_sweep(record, note)
+    for case in [] if sweep else record.cases:
+        _show_case(record, case, note)
     problems = {(r.contender, r.status): r.detail for r in record.results if r.status != "ok"}
     if lines := [f"- {who}: {what}. `` {why} ``" for (who, what), why in problems.items()]:
         _say("\n".join(lines))
@@ -68,9 +74,9 @@ def _limits(record: Record) -> str:
     return f"The card reached: {', '.join(rates)}." if rates else ""
 
 
-def _show_case(record: Record, note: str) -> None:
+def _show_case(record: Record, case: Case, note: str) -> None:
     rows: dict[str, dict[str, object]] = {}
-    for result in record.results:
+    for result in (result for result in record.results if result.case == case):
         rows[result.contender] = {"ms": result.status}
         if result.status == "ok":
             rows[result.contender] = {
@@ -79,14 +85,16 @@ def _show_case(record: Record, note: str) -> None:
                 "peak MiB": _mebibytes(result.peak_bytes),
                 "error": f"{result.error:.2%}",
             } | ({"saved MiB": _mebibytes(result.saved_bytes)} if result.saved_bytes else {})
-    show_table(rows, corner=f"{note}{record.cases[0]}")
+    show_table(rows, corner=f"{note}{case}")
 
 
 def _show_sweep(record: Record, note: str) -> None:
     def table(corner: str, results: list[Result], text: Callable[[Result], str]) -> None:
         rows: dict[str, dict[str, str]] = {}
         for result in results:
-            row = rows.setdefault(str(result.case.sizes[1]), {})
+            row = rows.setdefault(
+                "\N{MULTIPLICATION SIGN}".join(map(str, result.case.sizes)), {}
+            )
             row[result.contender] = text(result) if result.status == "ok" else result.status
         show_table(rows, corner=note + corner)
 

@@ -20,13 +20,16 @@ LOOKS = [
 
 
 def draw_sweep(record: Record) -> None:
-    """Rate against vocabulary, with one panel for each scale of the loss."""
+    """Rate against vocabulary, at the most rows, with one panel for each scale of the loss."""
+    rows = max(case.sizes[0] for case in record.cases)
     limit = record.limits.get(record.limit)
     scales = list(dict.fromkeys(case.scale for case in record.cases))
     with figure(3.9) as canvas:
         row = canvas.subplots(1, len(scales), sharey=True, squeeze=False)[0]
         for axes, scale in zip(row, scales, strict=True):
-            cases = [case for case in record.cases if case.scale == scale]
+            cases = [
+                case for case in record.cases if (case.sizes[0], case.scale) == (rows, scale)
+            ]
             labels = [str(case.sizes[1]) for case in cases]
             for name, (colour, marker, dashes) in zip(record.contenders, LOOKS, strict=False):
                 results = [record.passed(case, name) for case in cases]
@@ -47,15 +50,17 @@ def draw_sweep(record: Record) -> None:
 
 
 def draw_bars(record: Record) -> None:
-    """Time, with its spread, beside peak memory."""
+    """Time, with its spread, beside peak memory, for the first case that has any."""
     results = [result for result in record.results if result.status == "ok"]
+    results = [result for result in results if result.case == results[0].case]
     names = [result.contender for result in results]
     colours = [RIGHT if name.startswith(OURS) else MUTED for name in names]
     spreads = [[abs(r.spread[side] - r.ms) for r in results] for side in (0, 1)]
-    with figure(1.2 + 0.3 * len(results)) as canvas:
+    with figure(1.5 + 0.3 * len(results)) as canvas:
         time, memory = canvas.subplots(1, 2, sharey=True)
         time.barh(names, [result.ms for result in results], xerr=spreads, color=colours)
         memory.barh(names, [result.peak_bytes / 2**30 for result in results], color=colours)
         time.set(title="Time", xlabel="ms")
         memory.set(title="Peak memory", xlabel="GiB")
         time.invert_yaxis()
+        canvas.suptitle(str(results[0].case))
