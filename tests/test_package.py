@@ -19,7 +19,7 @@ import torch
 before |= os.environ
 [getattr(badgrad, name) for name in badgrad.__all__]
 assert dict(os.environ) == before
-tools = ("badgrad.press", "badgrad.reader", "badgrad.repro", "papermill", "matplotlib")
+tools = ("badgrad.press", "badgrad.reader", "badgrad.chapters", "papermill", "matplotlib")
 assert not [name for name in sys.modules if name.startswith(tools)]
 """)
 

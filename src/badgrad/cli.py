@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from badgrad.press.errors import BookError
+from badgrad.records.errors import BookError
 
 # `build` and `lab` need one more each, which a GPU machine may lack.
 NOTEBOOK_TOOLS = ["yaml", "jupytext", "papermill", "ipykernel"]

@@ -8,10 +8,10 @@ from dataclasses import replace
 import torch
 
 from badgrad.bench.benchmark import Benchmark, Trial
-from badgrad.bench.meters import RehearsalMeter
 from badgrad.bench.parts import PARTS
 from badgrad.bench.records import Record, fingerprint
 from badgrad.bench.results import OURS, Case, Result
+from badgrad.measure.meters import RehearsalMeter
 
 LIMITS = {"copy": 3e12, "bfloat16 matmul": 7e14, "float8 matmul": 14e14}
 

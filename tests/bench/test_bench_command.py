@@ -4,23 +4,23 @@ import multiprocessing
 import signal
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 from bench_mocks import mock_record
 
 from badgrad.bench import command, run, worker
-from badgrad.bench.meters import RehearsalMeter
 from badgrad.bench.parts import PARTS
 from badgrad.bench.records import read_records, state
 from badgrad.cli import main
+from badgrad.measure.meters import RehearsalMeter
 from badgrad.press.book import Book
+from badgrad.records.home import Home
 from support import environment, run_python
 
 
 @pytest.fixture(autouse=True)
 def elsewhere(monkeypatch, tmp_path):
-    monkeypatch.setattr(Book, "find", lambda: Book(tmp_path))
+    monkeypatch.setattr(Home, "find", lambda: Book(tmp_path))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.chdir(tmp_path)
 
@@ -95,7 +95,7 @@ def test_a_finished_part_survives_an_interruption(mock_gpu, monkeypatch, tmp_pat
 
 
 def test_installed_it_writes_under_the_current_folder(mock_gpu, monkeypatch, tmp_path):
-    monkeypatch.setattr(Book, "find", lambda: SimpleNamespace(installed=True))
+    monkeypatch.setattr(Home, "installed", True)
     assert main(["bench", "swiglu"]) == 0
     assert read_records(tmp_path / "_build/evidence")["swiglu"]
 

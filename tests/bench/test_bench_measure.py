@@ -12,15 +12,15 @@ from bench_mocks import RIGHT, TOY, doing, raising
 from torch.utils.flop_counter import FlopCounterMode
 
 from badgrad.bench.limits import LIMITS
-from badgrad.bench.machine_code import load_bits
-from badgrad.bench.measure import Measurer, worst_error
-from badgrad.bench.meters import Meter, RehearsalMeter
 from badgrad.bench.ops import attention, cross_entropy
 from badgrad.bench.parts import PARTS
 from badgrad.bench.results import OURS, Case
 from badgrad.bench.stand_ins import cpu_stand_ins
+from badgrad.bench.trials import Measurer, worst_error
 from badgrad.fixes import fp8_cache
-from badgrad.reader.traffic import count_traffic
+from badgrad.measure.machine_code import load_bits
+from badgrad.measure.meters import Meter, RehearsalMeter
+from badgrad.measure.traffic import count_traffic
 from support import DEVICE
 
 BENCHMARKS = {name: pkgutil.resolve_name(home) for name, home in PARTS.items()}
@@ -152,7 +152,7 @@ def test_limits(measurer, name):
 
 def test_contenders_take_turns_and_neither_warming_up_nor_preparing_is_timed(monkeypatch):
     now, order = [0.0], []
-    monkeypatch.setattr("badgrad.bench.meters.time.perf_counter", lambda: now[0])
+    monkeypatch.setattr("badgrad.measure.meters.time.perf_counter", lambda: now[0])
 
     def step(name):
         order.append(name)

@@ -10,12 +10,13 @@ from badgrad.bench.parts import PARTS
 from badgrad.bench.records import read_records, record_path, state
 from badgrad.bench.results import OURS
 from badgrad.bench.targets import TARGETS
-from badgrad.press import sources
 from badgrad.press.book import Book
-from badgrad.press.errors import BookError
 from badgrad.press.fingerprint import fingerprint, run_key
 from badgrad.press.notebooks import code_cells, generate
-from badgrad.press.storage import store_record
+from badgrad.records import home
+from badgrad.records.errors import BookError
+from badgrad.records.home import Home
+from badgrad.records.storage import store_record
 from support import ROOT
 
 PAGE, CHAPTER = map(generate, Book(ROOT).select(["benchmarks", "swiglu-checkpoint-amp"]))
@@ -23,7 +24,7 @@ PAGE, CHAPTER = map(generate, Book(ROOT).select(["benchmarks", "swiglu-checkpoin
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(Book, "find", lambda: Book(tmp_path))
+    monkeypatch.setattr(Home, "find", lambda: Book(tmp_path))
     return lambda record: store_record(record_path(Book.find().evidence, record.name), record)
 
 
@@ -31,7 +32,7 @@ def store(tmp_path, monkeypatch):
 def edit(tmp_path, monkeypatch):
     """Adds a line to a copy of the package, which fingerprints then read."""
     package = shutil.copytree(ROOT / "src/badgrad", tmp_path / "badgrad")
-    monkeypatch.setattr(sources, "PACKAGE", package)
+    monkeypatch.setattr(home, "PACKAGE", package)
     return lambda path: (package / path).write_text((package / path).read_text() + "X = 1\n")
 
 
@@ -39,8 +40,8 @@ def edit(tmp_path, monkeypatch):
 def page(monkeypatch):
     """Runs the page's cells that read records, and returns their text and their figures."""
     shown = []
-    for module in "benchmark_results", "tables", "figures.style":
-        monkeypatch.setattr(f"badgrad.reader.{module}.display", shown.append)
+    for module in "chapters.benchmarks.results", "reader.tables", "reader.figures.style":
+        monkeypatch.setattr(f"badgrad.{module}.display", shown.append)
 
     def run():
         cells = [cell.source for cell in code_cells(PAGE) if "(records" in cell.source]
@@ -125,7 +126,7 @@ def test_a_target_is_not_met_against_a_contender_that_did_not_pass(absent, statu
         ("fixes/cross_entropy.py", {name for name in PARTS if "cross-entropy" in name}),
         ("fixes/attention.py", {"attention"}),
         ("bench/ops/swiglu.py", {"swiglu"}),
-        ("bench/meters.py", set(PARTS)),
+        ("measure/meters.py", set(PARTS)),
         ("bench/targets.py", set()),
     ],
 )

@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import badgrad
+from badgrad.chapters.check_your_kernel.specimens import SPECIMENS, Layer, leaf
 from badgrad.checker import run
 from badgrad.checker.probes import PROBES
-from badgrad.repro.specimens import SPECIMENS, Layer, leaf
 from support import run_python
 
 EAGER = [name for name in PROBES if name not in ("compile", "reference")]

@@ -10,8 +10,14 @@ from torch.ao.quantization import FakeQuantize
 from torch.utils.checkpoint import checkpoint
 
 import badgrad
+from badgrad.chapters.check_your_kernel.specimens import (
+    SPECIMENS,
+    Layer,
+    function,
+    leaf,
+    saving,
+)
 from badgrad.checker.probes import PROBES
-from badgrad.repro.specimens import SPECIMENS, Layer, function, leaf, saving
 from support import DEVICE, ROOT
 
 EAGER = [name for name in PROBES if name not in ("compile", "reference")]

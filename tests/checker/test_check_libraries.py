@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import badgrad
+from badgrad.chapters.check_your_kernel.specimens import leaf
 from badgrad.checker.probes import PROBES
-from badgrad.repro.specimens import leaf
 from support import DEVICE
 
 EAGER = [name for name in PROBES if name not in ("compile", "reference")]
@@ -65,7 +65,8 @@ LIGER = {
 @pytest.mark.parametrize("name", LIGER)
 def test_ligers_live_faults_are_found(name):
     pytest.importorskip("liger_kernel")
-    from badgrad.reader.liger_kernels import liger_kernels, runnable_on
+    from badgrad.chapters.check_your_kernel.liger_kernels import liger_kernels
+    from badgrad.reader.liger import runnable_on
 
     with runnable_on(DEVICE):
         report = badgrad.check(*liger_kernels(DEVICE)[name], probes=LIGER[name])

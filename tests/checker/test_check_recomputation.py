@@ -13,7 +13,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 from torch.utils.checkpoint import checkpoint
 
 import badgrad
-from badgrad.repro.specimens import SPECIMENS, leaf, saving
+from badgrad.chapters.check_your_kernel.specimens import SPECIMENS, leaf, saving
 from support import DEVICE
 
 MASK, STATE = "recompute-dropout-mask", "recompute-side-effects"

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import badgrad
-from badgrad.repro.specimens import leaf
+from badgrad.chapters.check_your_kernel.specimens import leaf
 from support import DEVICE
 
 

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from attention_reference import LIMITS, assert_matches, exact_layer, in_float64
 from badgrad import CausalSelfAttention
-from badgrad.reader.dynamo_graphs import RecordingBackend
+from badgrad.measure.dynamo_graphs import RecordingBackend
 from support import DEVICE, run_python
 
 

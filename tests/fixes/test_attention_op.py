@@ -18,7 +18,7 @@ from attention_reference import (
 )
 from badgrad.fixes import attention_op as module
 from badgrad.fixes.attention_op import attention_backward_op, attention_op, causal_attention
-from badgrad.reader.dynamo_graphs import RecordingBackend
+from badgrad.measure.dynamo_graphs import RecordingBackend
 from support import DEVICE, run_python
 
 pytestmark = needs_a_kernel

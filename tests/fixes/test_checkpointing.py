@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,8 +15,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from badgrad import checkpoint_blocks
 from badgrad.fixes.checkpointing import ATTENTION_OPS, CheckpointedForward, selective_contexts
-from badgrad.repro.checkpoint_policy_import import OpCounter, step
-from badgrad.repro.llama3 import TINY, Llama
+from badgrad.measure.ops import op_names
+from badgrad.reader.llama3 import TINY, Llama, next_token_loss
 from support import DEVICE, run_python
 
 CHECKPOINTED = ["selective", "full"]
@@ -33,6 +34,12 @@ class Layer(nn.Module):
         heads = self.qkv(x).unflatten(-1, (3, 1, 64)).permute(2, 0, 3, 1, 4)
         x = x + F.scaled_dot_product_attention(*heads).squeeze(1)
         return x + debug * self.down(self.dropout(self.up(x).tanh()))
+
+
+def step(model, tokens):
+    with op_names() as counter:
+        grads = torch.autograd.grad(next_token_loss(model, tokens), list(model.parameters()))
+    return grads, Counter(counter.notes)
 
 
 def layers(count=2, **options):
@@ -87,9 +94,9 @@ def test_every_attention_backend_of_this_torch_is_named():
 @pytest.mark.parametrize("name", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
 def test_cuda_attention_runs_once(name):
     model = checkpoint_blocks(layers().bfloat16())
-    with sdpa_kernel(getattr(SDPBackend, name)), OpCounter() as counter:
+    with sdpa_kernel(getattr(SDPBackend, name)), op_names() as counter:
         gradients(model, inputs().bfloat16())
-    assert sum(counter.counts[op] for op in ATTENTION_OPS) == len(model)
+    assert sum(Counter(counter.notes)[op] for op in ATTENTION_OPS) == len(model)
 
 
 @pytest.mark.parametrize("mode", CHECKPOINTED)
@@ -234,8 +241,9 @@ import torch, torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from badgrad import checkpoint_blocks, estimate_memory
-from badgrad.repro.checkpoint_policy_import import OpCounter
-from badgrad.repro.llama3 import TINY, Llama, next_token_loss
+from collections import Counter
+from badgrad.measure.ops import op_names
+from badgrad.reader.llama3 import TINY, Llama, next_token_loss
 
 def sharded_step(before, after):
     torch.manual_seed(0)
@@ -244,11 +252,11 @@ def sharded_step(before, after):
         fully_shard(module, mesh=mesh)
     if after:
         checkpoint_blocks(model, after)
-    with OpCounter() as counter:
+    with op_names() as counter:
         next_token_loss(model, torch.randint(256, (2, 1, 32))[rank]).backward()
-    gathers = sum(n for op, n in counter.counts.items() if "allgather" in op)
+    gathers = sum(n for op, n in Counter(counter.notes).items() if "allgather" in op)
     grads = [p.grad.to_local() for p in model.parameters()]
-    return grads, gathers, counter.counts["aten::mm"], list(model.state_dict())
+    return grads, gathers, Counter(counter.notes)["aten::mm"], list(model.state_dict())
 
 # An estimate must leave the process fit to start its real group.
 tokens = torch.zeros(1, 8).long()

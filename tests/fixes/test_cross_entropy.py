@@ -254,7 +254,7 @@ def test_compiles_behind_an_op_that_saves_the_logits(backend):
 
 
 def test_the_custom_ops_pass_opcheck():
-    from badgrad.fixes.cross_entropy import launch_backward, launch_forward
+    from badgrad.fixes.cross_entropy_kernels import launch_backward, launch_forward
 
     logits, target = batch(2)
     torch.library.opcheck(launch_forward, (logits, target, None, -100, 0.1))

@@ -13,13 +13,14 @@ CASES = [
 ] + [("bfloat16", 50257, True, 0.1), ("float32", 4096, False, 0.1), ("bfloat16", 1, True, 0.0)]
 
 COMPILE = f"""
-import json, torch, sm90
-from badgrad.fixes import cross_entropy as fix
+import json, torch
+from badgrad.measure import machine_code
+from badgrad.fixes import cross_entropy as fix, cross_entropy_kernels as kernels
 
 for dtype, classes, weighted, smoothing in {CASES}:
     logits = torch.zeros(2, classes, dtype=getattr(torch, dtype), requires_grad=True)
     weight = torch.ones(classes) if weighted else None
-    with sm90.compiled_launches(fix) as launches:
+    with machine_code.compiled_launches(kernels) as launches:
         target = torch.zeros(2).long()
         fix.cross_entropy(logits, target, weight=weight, label_smoothing=smoothing).backward()
     print(json.dumps(launches))

@@ -14,17 +14,6 @@ FORMATS = [torch.float8_e4m3fn, torch.float8_e5m2]
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 
 
-def fused(x, dtype, transpose):
-    """The interpreter rounds FP8 wrongly, so it stores float32 for torch to round."""
-    if x.is_cuda:
-        return fix.cast_fused(x, dtype, transpose)
-    outputs = [t.float().fill_(7) for t in fix.allocate_cast(x, dtype, transpose)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fix, "allocate_cast", lambda *_: outputs)
-        data, transposed, unscale = fix.cast_fused(x, dtype, transpose)
-    return data.to(dtype), transposed.to(dtype), unscale
-
-
 @settings(max_examples=40)
 @given(
     shape=st.tuples(st.sampled_from([1, 15, 64, 65, 130]), st.sampled_from([16, 64, 80])),
@@ -39,7 +28,7 @@ def test_fused_equals_unfused(shape, dtype, fp8, transpose, layout, magnitude):
     x = torch.randn(shape, device=DEVICE).mul(magnitude).to(dtype)
     x = {"rows": x, "columns": x.T.contiguous().T, "expanded": x[:1].expand(shape)}[layout]
     expected = fix.cast_unfused(x.cpu(), fp8, transpose)
-    for actual, plain in zip(fused(x, fp8, transpose), expected, strict=True):
+    for actual, plain in zip(fix.cast_fused(x, fp8, transpose), expected, strict=True):
         assert actual.dtype == plain.dtype and plain.is_contiguous()
         assert torch.equal(actual.cpu().float(), plain.float())
 
@@ -51,10 +40,9 @@ def test_values_beside_every_tie_are_rounded_once(fp8):
     ties = (values[1:] + values[:-1]) / 2
     x = torch.stack([values[1:], ties, ties.nextafter(values[1:]), ties.nextafter(values[:-1])])
     x = torch.cat([x, -x]).T.repeat(1, 2).to(DEVICE)
-    outputs = [t.float() for t in fix.allocate_cast(x, fp8, False)]
-    with pytest.MonkeyPatch.context() as patch:  # So that the cast to FP8 does no rounding.
-        patch.setattr(fix, "allocate_cast", lambda *_: outputs)
-        assert torch.equal(fix.cast_fused(x, fp8, False)[0], x.to(fp8).float())
+    data, transposed, _ = fix.cast_fused(x, fp8, True)
+    assert torch.equal(data.view(torch.uint8), x.to(fp8).view(torch.uint8))
+    assert torch.equal(transposed.view(torch.uint8)[:, : len(x)], data.view(torch.uint8).T)
 
 
 @pytest.mark.parametrize("fp8", FORMATS, ids=str)
@@ -65,7 +53,7 @@ def test_the_largest_magnitude_lands_on_the_largest_value(fp8):
         torch.testing.assert_close(unscale * torch.finfo(fp8).max, amax, atol=0, rtol=1e-6)
 
 
-@pytest.mark.parametrize("cast", [fused, fix.cast_unfused])
+@pytest.mark.parametrize("cast", [fix.cast_fused, fix.cast_unfused])
 @pytest.mark.parametrize("value", [torch.nan, -torch.inf])
 def test_a_non_finite_value_reaches_the_scale(cast, value):
     x = torch.randn(70, 16, device=DEVICE)
@@ -83,10 +71,11 @@ def test_a_gpu_without_fp8(monkeypatch):
 
 
 COMPILE = """
-import json, torch, sm90
+import json, torch
+from badgrad.measure import machine_code
 from badgrad.fixes import fp8_cast as fix
 
-with sm90.compiled_launches(fix) as launches:
+with machine_code.compiled_launches(fix) as launches:
     fix.cast_fused(torch.ones(100, 64).bfloat16(), torch.float8_e4m3fn, True)
     fix.cast_fused(torch.ones(128, 64), torch.float8_e5m2, True)
     fix.cast_fused(torch.ones(1, 64).half(), torch.float8_e4m3fn, False)
@@ -94,14 +83,14 @@ print(json.dumps(launches))
 """
 
 
-def test_compiles_for_an_h100_with_wide_accesses_and_one_rounding():
+def test_compiles_for_an_h100_with_wide_accesses_and_no_cast_for_ptxas_to_break():
     kernels = json.loads(run_python(COMPILE))
-    for kernel, fp8 in zip(kernels, ["E4M3", "E5M2", "E4M3"], strict=True):
+    assert len(kernels) == 3
+    for kernel in kernels:
         names = kernel["instructions"]
         assert kernel["spilled_bytes"] == 0
         # The narrow accesses are the amax and the scale.
         for access in "LDG", "STG":
             narrow = [n for n in names if n.startswith(access) and n != f"{access}.E.128"]
             assert f"{access}.E.128" in names and len(narrow) == 1
-        assert all(f"{fp8}.F32" in name for name in names if name.startswith("F2FP"))
-        assert any(name.startswith("F2FP") for name in names)
+        assert not any(name.startswith("F2FP") for name in names)

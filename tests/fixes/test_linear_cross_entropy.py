@@ -12,9 +12,9 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 import badgrad
 from badgrad.fixes.linear_cross_entropy import chunks_save_memory, run_chunks
 from badgrad.fixes.wide_sum import add_product, allocate_sum, float32_parts, round_sum
+from badgrad.measure.memory import peak_allocated
+from badgrad.measure.traffic import count_traffic
 from badgrad.reader.expect import relative_error
-from badgrad.reader.traffic import count_traffic
-from badgrad.reader.training_memory import peak_allocated
 from support import DEVICE
 
 REDUCTIONS = ["mean", "sum", "none"]

@@ -18,10 +18,11 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
 import badgrad
 from badgrad import checkpoint_blocks, estimate_memory
+from badgrad.chapters.selective_checkpoint_oom.training import train
 from badgrad.fixes.memory_estimate import choose_device, model_loss
 from badgrad.fixes.simulation import fake_ranks
-from badgrad.reader.training_memory import gpu_memory_cap, peak_allocated, train
-from badgrad.repro.llama3 import Llama, Shape, next_token_loss
+from badgrad.measure.memory import gpu_memory_cap, peak_allocated
+from badgrad.reader.llama3 import Llama, Shape, next_token_loss
 from support import DEVICE, run_python
 
 # Larger on a GPU, whose allocator may round a tensor up by 1 MiB.
@@ -174,7 +175,7 @@ def test_hugging_face_mistakes_are_explained(hugging_face_llama):
 def test_llama_8b_matches_the_report_in_little_memory():
     printed = run_python("""
 import json, pathlib, torch, badgrad
-from badgrad.repro.llama3 import LLAMA3_8B, Llama, next_token_loss
+from badgrad.reader.llama3 import LLAMA3_8B, Llama, next_token_loss
 estimate = badgrad.estimate_memory(
     lambda: Llama(LLAMA3_8B), torch.zeros(1, 8192).long(), loss_fn=next_token_loss,
     ranks=8, mixed_precision=torch.bfloat16, device="cpu",

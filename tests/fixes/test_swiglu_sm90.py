@@ -15,12 +15,13 @@ ALIGNED = [
 CASES = [*ALIGNED, ("bfloat16", 2730), ("float16", 44), ("float16", 37), ("float32", 1)]
 
 COMPILE = f"""
-import json, torch, sm90
-from badgrad.fixes import swiglu as fix
+import json, torch
+from badgrad.measure import machine_code
+from badgrad.fixes import swiglu as fix, swiglu_kernels as kernels
 
 for dtype, width in {CASES}:
     block = fix.SwiGLU(2, width).to(getattr(torch, dtype))
-    with sm90.compiled_launches(fix) as launches:
+    with machine_code.compiled_launches(kernels) as launches:
         block(torch.zeros(3, 2, dtype=getattr(torch, dtype))).sum().backward()
     print(json.dumps(launches))
 """

@@ -1,11 +1,14 @@
-"""The pages that are written by hand, and must keep up with the chapters."""
+"""The pages and folders that must keep up with the chapters."""
 
 import re
+import shutil
 
 import pytest
 
 from badgrad.checker.probes import PROBES
 from badgrad.press.book import Book
+from badgrad.press.index import index_sections
+from badgrad.press.lists import with_list
 from support import ROOT
 
 CHAPTERS = [chapter for chapter in Book(ROOT).chapters() if chapter.kind != "guide"]
@@ -15,18 +18,35 @@ def linked(page):
     return set(re.findall(r"([\w-]+)\.(?:md|ipynb)[)#]", page.read_text()))
 
 
-@pytest.mark.parametrize("page", ["README.md", "book/intro.md"])
-def test_the_front_pages_lead_to_every_chapter(page):
-    assert {chapter.slug for chapter in CHAPTERS} <= linked(ROOT / page)
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "book/intro.md"], ids=str)
+def test_the_front_pages_are_current_and_lead_to_every_chapter(page):
+    assert page.read_text() == with_list(Book(ROOT), page), "run scripts/notebooks"
+    assert {chapter.slug for chapter in CHAPTERS} <= linked(page)
 
 
-def test_a_case_and_its_mechanism_on_the_map_link_to_each_other():
-    paths = {chapter.slug: chapter.path for chapter in CHAPTERS}
-    intro = (ROOT / "book/intro.md").read_text()
-    pairs = re.findall(r"\(cases/([\w-]+)\.md.*\(mechanisms/([\w-]+)\.md", intro)
-    assert pairs
-    for case, mechanism in pairs:
-        assert case in linked(paths[mechanism]) and mechanism in linked(paths[case])
+def test_a_new_case_needs_only_its_page_and_its_line_in_the_contents(tmp_path):
+    shutil.copytree(ROOT / "book", tmp_path / "book")
+    shutil.copy(ROOT / "README.md", tmp_path)
+    source = (ROOT / "book/cases/rope-in-bf16.md").read_text()
+    new = re.sub("title: .*", lambda _: r"title: A new a|b \1 case", source, count=1)
+    (tmp_path / "book/cases/new.md").write_text(new)
+    line = "      - file: book/cases/"
+    contents = (ROOT / "_toc.yml").read_text().replace(line, f"{line}new\n{line}", 1)
+    (tmp_path / "_toc.yml").write_text(contents)
+    for page in "README.md", "book/intro.md":
+        assert r"| [A new a\|b \1 case](" in with_list(Book(tmp_path), tmp_path / page)
+    assert "(cases/new.md)" in index_sections(Book(tmp_path))
+
+
+def test_a_case_links_to_its_background():
+    for case in CHAPTERS:
+        assert not case.background or case.background.split(".")[0] in linked(case.path)
+
+
+def test_every_folder_belongs_to_a_page():
+    pages = {chapter.slug.replace("-", "_") for chapter in Book(ROOT).chapters()}
+    for parent in "src/badgrad/chapters", "tests/chapters":
+        assert {path.parent.name for path in (ROOT / parent).glob("*/*.py")} <= pages
 
 
 def test_the_checklist_names_every_probe():

@@ -5,12 +5,10 @@ import codecs
 import pytest
 from toybook import cell
 
-from badgrad.press import sources
 from badgrad.press.book import Book
-from badgrad.press.errors import BookError
-from badgrad.press.fingerprint import fingerprint
-from badgrad.press.hashing import code_digest
 from badgrad.press.notebooks import code_cells, generate, notebook_text
+from badgrad.records import home
+from badgrad.records.errors import BookError
 from support import ROOT
 
 FIX = '''"""A module."""
@@ -35,7 +33,7 @@ def unused():
 
 @pytest.fixture
 def toy(toy, monkeypatch):
-    monkeypatch.setattr(sources, "PACKAGE", toy.root / "src" / "badgrad")
+    monkeypatch.setattr(home, "PACKAGE", toy.root / "src" / "badgrad")
     toy.write("src/badgrad/fixes/toy.py", FIX)
     toy.write("src/badgrad/fixes/other.py", "def far(x):\n    return x\n")
     return toy
@@ -127,39 +125,3 @@ def test_a_gpu_cell_guards_itself(toy):
     toy.add("one", cell("x = 1\ny = 2", "gpu"))
     source = code_cells(generate(toy.chapter("one")))[1].source
     assert source == "if machine.gpu_or_skip():\n    x = 1\n    y = 2"
-
-
-@pytest.mark.parametrize(
-    ("path", "addition", "changes"),
-    [
-        ("fixes/cross_entropy.py", "LIMIT = 1", True),
-        ("fixes/ownership.py", "LIMIT = 1", True),
-        ("fixes/ownership.py", "# A comment.\n'''A docstring.'''", False),
-        ("fixes/toy.py", "LIMIT = 1", False),
-        ("reader/figures/curves.py", "COLOUR = 1", False),
-        ("__init__.py", "ANOTHER_EXPORT = 1", False),
-    ],
-)
-def test_what_the_fingerprint_covers(toy, path, addition, changes):
-    toy.add(
-        "one",
-        cell("import badgrad\nbadgrad.cross_entropy"),
-        cell("from badgrad.reader.figures.curves import draw_curves"),
-    )
-    notebook = generate(toy.chapter("one"))
-    before = fingerprint(notebook)
-    with (toy.root / "src/badgrad" / path).open("a") as module:
-        module.write(f"\n{addition}\n")
-    assert (fingerprint(notebook) != before) == changes
-
-
-def test_the_hash_is_the_same_on_every_python():
-    code = """
-class Shape(Base, flag=None):
-    def area(self, /, scale: float = 1e-3, *rest, **more) -> "Shape":
-        return f"{scale!r:>{self.width}} and {rest[0]:.2f}" " \u00e9 " f"{more=}", b"x", ...
-"""
-    assert (
-        code_digest([code])
-        == "bc9f828a11710b1c62d1a4438797eb79bb125fa696bf6e93c8877373d278e306"
-    )

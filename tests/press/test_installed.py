@@ -44,7 +44,7 @@ def test_the_wheel_has_the_whole_book(badgrad, site_packages):
     rows = json.loads(badgrad("list", "--json").stdout)
     chapters = [chapter for chapter in Book(ROOT).chapters() if chapter.kind != "guide"]
     assert [row["slug"] for row in rows] == [chapter.slug for chapter in chapters]
-    assert list(rows[0]) == ["slug", "title", "kind", "gpu"]
+    assert list(rows[0]) == ["slug", "title", "kind", "gpu", "fingerprint"]
 
 
 @pytest.mark.parametrize("command", ["list", "run", "build", "lab", "record"])

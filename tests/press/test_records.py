@@ -6,8 +6,8 @@ import sys
 import pytest
 from toybook import REPORT_MACHINE, cell, is_gone, wait_until
 
-from badgrad.press.errors import BookError
 from badgrad.press.evidence import read_record
+from badgrad.records.errors import BookError
 
 RESULT = "print(device.upper() + '-RESULT')"
 FIGURE = "display({'image/png': 'R1BV' if device == 'cuda' else 'Q1BV'}, raw=True)"
@@ -95,9 +95,9 @@ def test_an_unreadable_record_is_named(toy, text, message):
 def pinned_toy(toy):
     declared = {"python": sys.executable, "packages": [], "size": "1 MB"}
     toy.write("book/environments/bare.yml", json.dumps(declared))
-    toy.write("src/badgrad/repro/probe.py", "")
+    toy.write("src/badgrad/reader/probe.py", "")
     reader = cell("print('SEEN', pinned['bare']['torch'])", "pinned")
-    toy.add("old", reader, header="pinned: {bare: badgrad.repro.probe}")
+    toy.add("old", reader, header="pinned: {bare: badgrad.reader.probe}")
     return toy
 
 
@@ -110,16 +110,16 @@ def test_a_pinned_run_reaches_the_page_only_while_fresh(pinned_toy):
         "from importlib.util import find_spec\nimport json\nprint('noise')\n"
         "print(json.dumps({'torch': bool(find_spec('torch')), 'at': __file__}))\n"
     )
-    pinned_toy.write("src/badgrad/repro/probe.py", script)
+    pinned_toy.write("src/badgrad/reader/probe.py", script)
     assert "Not run" in executed()
 
     assert "bare (about 1 MB)" in pinned_toy.badgrad("record", "--pinned")
     assert "1 MB" not in pinned_toy.badgrad("record", "--pinned")
     record = json.loads((pinned_toy.book.evidence / "pinned/old.json").read_text())
-    assert record["results"] == {"bare": {"torch": False, "at": "badgrad/repro/probe.py"}}
+    assert record["results"] == {"bare": {"torch": False, "at": "badgrad/reader/probe.py"}}
     assert "SEEN False" in executed()
 
-    pinned_toy.write("src/badgrad/repro/probe.py", script + "changed = 1\n")
+    pinned_toy.write("src/badgrad/reader/probe.py", script + "changed = 1\n")
     stale = executed()
     assert "SEEN False" not in stale
     assert f"Earlier code gave this on {record['date']}" in stale
@@ -135,7 +135,7 @@ def test_a_pinned_run_reaches_the_page_only_while_fresh(pinned_toy):
 )
 def test_a_failing_pinned_run_records_nothing(pinned_toy, tmp_path, script, message):
     note_pid = f"import os; print(os.getpid(), file=open({str(tmp_path / 'pid')!r}, 'w'))\n"
-    pinned_toy.write("src/badgrad/repro/probe.py", note_pid + script)
+    pinned_toy.write("src/badgrad/reader/probe.py", note_pid + script)
     assert message in pinned_toy.badgrad("record", "--pinned", "--timeout", "5", status=1)
     assert not list(pinned_toy.book.evidence.iterdir())
     assert is_gone(int((tmp_path / "pid").read_text()))

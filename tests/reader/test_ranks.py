@@ -1,9 +1,9 @@
 """The launcher returns each rank's result, explains failures, and leaves no process behind."""
 
+import signal
 import subprocess
 import sys
 import time
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -37,7 +37,9 @@ def assert_all_ended(folder, count):
 
 def test_results_come_back_in_rank_order():
     expected = [{"rank": rank, "total": 21, "backend": "gloo"} for rank in range(2)]
+    handler = signal.getsignal(signal.SIGINT)
     assert run_ranks(add_up, 10, "backend") == expected
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 @pytest.mark.gpu
@@ -68,10 +70,10 @@ def test_leaving_without_a_result_is_a_failure(tmp_path):
 
 
 def test_the_time_limit_shows_where_each_rank_is_stuck(tmp_path, monkeypatch):
-    def clock():  # Time runs out once both ranks are under way, however slow the machine.
-        return 100 * (len(list(tmp_path.iterdir())) == 4)
+    def wait(context, timeout, period):  # Time runs out once both ranks are under way.
+        wait_until(lambda: len(list(tmp_path.iterdir())) == 4, 300)
 
-    monkeypatch.setattr(ranks, "time", SimpleNamespace(monotonic=clock, sleep=time.sleep))
+    monkeypatch.setattr(ranks.elastic.PContext, "wait", wait)
     stacks = r"(?s)not finish in 5 s.*Rank 0.*in misbehave.*Rank 1.*in misbehave"
     with pytest.raises(RankFailed, match=stacks):
         run_ranks(misbehave, "hang", tmp_path, timeout=5)

@@ -9,13 +9,13 @@ from badgrad.bench.parts import select
 from badgrad.bench.records import Record, record_path
 from badgrad.bench.results import OURS
 from badgrad.bench.targets import TARGETS
-from badgrad.press.book import Book
-from badgrad.press.errors import BookError
-from badgrad.press.hardware import choose_device, refuse_interpreter
-from badgrad.press.storage import store_record
+from badgrad.records.errors import BookError
+from badgrad.records.hardware import choose_device, refuse_interpreter
+from badgrad.records.home import Home
+from badgrad.records.storage import store_record
 
 
-def bench(book: Book, args: Namespace) -> None:
+def bench(book: Home, args: Namespace) -> None:
     names = select(args.names)
     if args.rehearse:
         print("Rehearsal: toy sizes on the CPU. No time is shown, and no record is kept.")
@@ -27,7 +27,7 @@ def bench(book: Book, args: Namespace) -> None:
             _, hardware = choose_device("cuda")
         except BookError as error:
             raise BookError(f"{error} To try the command on a CPU, add --rehearse.") from None
-        evidence = args.out or (Path("_build/evidence") if book.installed else book.evidence)
+        evidence = book.destination(args.out)
         records = _run(names, evidence, hardware, args)
         print(f"Records: {evidence / 'bench'}")
     # A peer's failure on a GPU is a finding. In a rehearsal, it is what we came to catch.

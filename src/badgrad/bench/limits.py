@@ -2,7 +2,7 @@
 
 import torch
 
-from badgrad.bench.meters import Meter
+from badgrad.measure.meters import Meter
 
 LIMITS = ["copy", "bfloat16 matmul", "float8 matmul"]
 

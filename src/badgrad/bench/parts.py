@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Sequence
 
-from badgrad.press.errors import BookError
+from badgrad.records.errors import BookError
 
 PARTS = {
     "cross-entropy": "badgrad.bench.ops.cross_entropy:BFLOAT16",

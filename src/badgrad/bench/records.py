@@ -1,15 +1,14 @@
 """Benchmark records: where they are, and whether they still describe the code."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from badgrad.bench.parts import PARTS
 from badgrad.bench.results import Case, Result
-from badgrad.press.book import Book
-from badgrad.press.hashing import code_digest, digest
-from badgrad.press.sources import modules_used
-from badgrad.press.storage import load_record
+from badgrad.records.home import Home
+from badgrad.records.reach import Reach
+from badgrad.records.storage import load_record
 
 
 @dataclass
@@ -60,22 +59,16 @@ def record_path(evidence: Path, name: str) -> Path:
 
 def read_records(evidence: Path | None = None) -> dict[str, Record | None]:
     """Each part's record, from the book's own evidence unless another folder is named."""
-    evidence = evidence or Book.find().evidence
+    evidence = evidence or Home.find().evidence
     return {name: load_record(record_path(evidence, name), Record) for name in PARTS}
 
 
 def fingerprint(name: str) -> str:
     """Hash the part, the fix that it times and the method. Targets and figures are left out."""
-    modules = PARTS[name].partition(":")[0], "badgrad.bench.measure"
-    return code_digest(modules_used(f"import {module}" for module in modules).values())
+    return Reach([repr([PARTS[name], "badgrad.bench.trials"])]).fingerprint()
 
 
 def state(record: Record | None) -> Literal["fresh", "stale", "never"]:
     if record is None:
         return "never"
     return "fresh" if record.fingerprint == fingerprint(record.name) else "stale"
-
-
-def records_digest() -> str:
-    """Changes when any record changes, or its state."""
-    return digest([[asdict(r), state(r)] for r in read_records().values() if r])

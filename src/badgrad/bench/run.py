@@ -13,7 +13,7 @@ from badgrad.bench.parts import PARTS
 from badgrad.bench.records import Record, fingerprint
 from badgrad.bench.results import Result
 from badgrad.bench.worker import Worker, WorkerLostError
-from badgrad.press.storage import FORMAT, today
+from badgrad.records.storage import FORMAT, today
 
 PACKAGES = ["torch", "triton", "liger-kernel", "xformers", "torchao"]
 

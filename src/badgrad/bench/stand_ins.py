@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from badgrad.fixes.attention_kernels import load_xformers
-from badgrad.reader.swiglu_costs import float_arguments
+from badgrad.measure.interpreter import float_arguments
 
 
 @contextmanager

@@ -13,9 +13,9 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from badgrad.bench.measure import Measurer, describe
-from badgrad.bench.meters import Meter, RehearsalMeter
 from badgrad.bench.results import Case, Result
+from badgrad.bench.trials import Measurer, describe
+from badgrad.measure.meters import Meter, RehearsalMeter
 
 
 class WorkerLostError(Exception):

@@ -1,5 +1,6 @@
 """The entry point: validate, run each probe, and put everything back."""
 
+import logging
 import sys
 import time
 import traceback
@@ -17,6 +18,7 @@ from badgrad.checker.state import keeping_random_state
 from badgrad.checker.subject import Results, Subject
 
 QUIET_SECONDS = 10.0
+LOG = logging.getLogger(__name__)  # Raising its level hides the progress.
 
 
 def check(
@@ -121,7 +123,8 @@ def progress(lab: Lab, names: list[str]) -> Callable[[], None]:
     start, shown = time.monotonic(), set()
 
     def show() -> None:
-        if lab.probe not in shown and time.monotonic() - start > QUIET_SECONDS:
+        is_long = time.monotonic() - start > QUIET_SECONDS
+        if is_long and lab.probe not in shown and LOG.isEnabledFor(logging.WARNING):
             shown.add(lab.probe)
             place = f"{names.index(lab.probe) + 1} of {len(names)}"
             print(f"badgrad.check: {lab.probe} ({place})", file=sys.stderr, flush=True)

@@ -36,14 +36,19 @@ def cast_unfused(x: Tensor, dtype: torch.dtype, transpose: bool) -> Cast:
 
 
 @triton.jit
-def round_to_format(x: tl.tensor, EPSILON: tl.constexpr, TINY: tl.constexpr) -> tl.tensor:
-    """Round in float32. Below capability 9.0, Triton's own cast rounds twice, via float16."""
-    bits = x.to(tl.uint32, bitcast=True)
-    power_of_two = tl.maximum((bits & 0x7F800000).to(tl.float32, bitcast=True), TINY)
+def encode(x: tl.tensor, MANTISSA: tl.constexpr, BIAS: tl.constexpr) -> tl.tensor:
+    """The FP8 byte nearest to `x`, which is in range.
+
+    Triton's own cast will not do. On an H100, ptxas 12.8 and 12.9 corrupt its result if that is
+    stored in two layouts. On older cards it rounds twice, through float16.
+    """
+    bits = x.to(tl.int32, bitcast=True)
+    exponent = tl.maximum(bits & 0x7F800000, (128 - BIAS) << 23)
     # The last bit of a sum with this is worth as much as the last bit of FP8 is at x.
-    pivot = power_of_two * (EPSILON * 2.0**23)
-    magnitude = ((tl.abs(x) + pivot) - pivot).to(tl.uint32, bitcast=True)
-    return (magnitude | (bits >> 31 << 31)).to(tl.float32, bitcast=True)
+    pivot = (exponent + ((23 - MANTISSA) << 23)).to(tl.float32, bitcast=True)
+    steps = (tl.abs(x) + pivot).to(tl.int32, bitcast=True)
+    magnitude = steps + (exponent >> (23 - MANTISSA)) - ((128 - BIAS) << MANTISSA)
+    return (magnitude | ((bits >> 24) & 0x80)).to(tl.uint8)
 
 
 @triton.jit
@@ -52,7 +57,7 @@ def cast_kernel(
     data_ptr: tl.tensor, transposed_ptr: tl.tensor, unscale_ptr: tl.tensor,
     n_rows: tl.tensor, n_cols: tl.tensor, padded_rows: tl.tensor,
     row_stride: tl.tensor, col_stride: tl.tensor,
-    LARGEST: tl.constexpr, EPSILON: tl.constexpr, TINY: tl.constexpr,
+    LARGEST: tl.constexpr, MANTISSA: tl.constexpr, BIAS: tl.constexpr,
     FLOOR: tl.constexpr, TRANSPOSE: tl.constexpr, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
     """Read one tile, and write it in both layouts."""
@@ -66,9 +71,8 @@ def cast_kernel(
 
     inside = (rows < n_rows) & (cols < n_cols)
     x = tl.load(x_ptr + rows * row_stride + cols * col_stride, inside, other=0.0)
-    tile = round_to_format(x.to(tl.float32) * scale, EPSILON, TINY).to(
-        data_ptr.dtype.element_ty
-    )
+    tile = encode(x.to(tl.float32) * scale, MANTISSA, BIAS)
+    tile = tile.to(data_ptr.dtype.element_ty, bitcast=True)
     tl.store(data_ptr + rows * n_cols + cols, tile, inside)
     if TRANSPOSE:
         inside_padding = (rows < padded_rows) & (cols < n_cols)
@@ -79,12 +83,12 @@ def cast_fused(x: Tensor, dtype: torch.dtype, transpose: bool) -> Cast:
     """The same cast in one reduction and one kernel. The scale never leaves the GPU."""
     data, transposed, unscale = allocate_cast(x, dtype, transpose)
     amax = torch.linalg.vector_norm(x, torch.inf)
-    tile, limits = 64, torch.finfo(dtype)
+    tile, (mantissa, bias) = 64, (3, 7) if dtype == torch.float8_e4m3fn else (2, 15)
     grid = triton.cdiv(x.shape[0], tile), triton.cdiv(x.shape[1], tile)
     with launch_device(cast_kernel, x):
         cast_kernel[grid](
             x, amax, data, transposed, unscale, *x.shape, transposed.shape[1], *x.stride(),
-            limits.max, limits.eps, limits.tiny, SMALLEST_AMAX, transpose, tile,
+            torch.finfo(dtype).max, mantissa, bias, SMALLEST_AMAX, transpose, tile,
         )  # fmt: skip
     return data, transposed, unscale
 

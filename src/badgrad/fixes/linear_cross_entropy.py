@@ -6,16 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from badgrad.fixes.cross_entropy import (
-    LossOptions,
-    allocate_rows,
-    check_options,
-    check_tensors,
-    cross_entropy,
-    launch_backward,
-    launch_forward,
-    refuse_double_backward,
-)
+from badgrad.fixes.cross_entropy import cross_entropy, refuse_double_backward
+from badgrad.fixes.cross_entropy_kernels import allocate_rows, launch_backward, launch_forward
+from badgrad.fixes.loss_arguments import LossOptions, check_options, check_tensors
 from badgrad.fixes.ownership import is_sole_owner, release_saved_tensors
 from badgrad.fixes.wide_sum import add_product, allocate_sum, float32_parts, round_sum
 

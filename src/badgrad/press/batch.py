@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Event
 
 from badgrad.press.book import Chapter
-from badgrad.press.errors import BookError
 from badgrad.press.kernels import kill_kernels
+from badgrad.records.errors import BookError
 
 
 class ChaptersFailed(BookError):

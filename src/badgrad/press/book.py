@@ -9,9 +9,10 @@ from typing import Any
 
 import yaml
 
-from badgrad.press.errors import BookError
+from badgrad.records.errors import BookError
+from badgrad.records.files import read_text
+from badgrad.records.home import Home
 
-PACKAGE = Path(__file__).resolve().parents[1]
 KINDS = {"cases": "case", "mechanisms": "mechanism"}
 REPRODUCTIONS = {
     "live": "today's real library fails",
@@ -23,6 +24,8 @@ FIELDS: dict[str, type] = {
     "symptoms": list,
     "errors": list,
     "quick_fix": str,
+    "remedy": str,
+    "background": str,
     "affected": str,
     "fixed": str,
     "reproduction": list,
@@ -55,6 +58,8 @@ class Chapter:
     symptoms: Sequence[str] = ()
     errors: Sequence[str] = ()
     quick_fix: str = ""
+    remedy: str = ""
+    background: str = ""
     affected: str = ""
     fixed: str = ""
     reproduction: Sequence[str] = ()
@@ -69,26 +74,7 @@ class Chapter:
         return self.path.stem
 
 
-@dataclass(frozen=True)
-class Book:
-    """A folder with _toc.yml, _config.yml and book/: a checkout, or the copy in a wheel."""
-
-    root: Path
-
-    @classmethod
-    def find(cls) -> "Book":
-        checkout = PACKAGE.parents[1]
-        in_checkout = PACKAGE.parent.name == "src" and (checkout / "_toc.yml").exists()
-        return cls(checkout if in_checkout else PACKAGE / "_book")
-
-    @property
-    def installed(self) -> bool:
-        return self.root.is_relative_to(PACKAGE)
-
-    @property
-    def evidence(self) -> Path:
-        return self.root / "book" / "evidence"
-
+class Book(Home):
     def chapters(self) -> list[Chapter]:
         """Every chapter, in the order of _toc.yml."""
         listed = self._pages(self._toc())
@@ -129,13 +115,6 @@ class Book:
                     f"No chapter is named {slug!r}. {hint}: {', '.join(near or known)}"
                 )
         return [known[slug] for slug in dict.fromkeys(slugs or known)]
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise BookError(f"Cannot read {path} as UTF-8 text: {error}") from error
 
 
 def split_source(path: Path) -> tuple[str, str]:

@@ -8,14 +8,15 @@ from nbformat import NotebookNode
 
 from badgrad.press.batch import ChaptersFailed, for_each
 from badgrad.press.book import Book, Chapter
-from badgrad.press.errors import BookError
 from badgrad.press.evidence import machine_of, read_record, state, write_record
 from badgrad.press.execute import Runner
-from badgrad.press.hardware import choose_device, refuse_interpreter, why_not_this_card
+from badgrad.press.fingerprint import fingerprint
 from badgrad.press.lab import open_lab
 from badgrad.press.notebooks import generate
 from badgrad.press.pinned import environments_of, pinned_is_fresh, record_pinned
 from badgrad.press.site import build_site, check_destination, has_good_site
+from badgrad.records.errors import BookError
+from badgrad.records.hardware import choose_device, refuse_interpreter
 
 
 def list_chapters(book: Book, args: Namespace) -> None:
@@ -24,10 +25,11 @@ def list_chapters(book: Book, args: Namespace) -> None:
             "slug": chapter.slug,
             "title": chapter.title,
             "kind": chapter.kind,
-            "gpu": state(read_record(book.evidence, chapter), generate(chapter)),
+            "gpu": state(read_record(book.evidence, chapter), notebook),
+            "fingerprint": fingerprint(notebook),
         }
         for chapter in book.chapters()
-        if chapter.kind != "guide"
+        if chapter.kind != "guide" and (notebook := generate(chapter))
     ]
     if args.json:
         print(json.dumps(rows, indent=2))
@@ -89,7 +91,7 @@ def lab(book: Book, args: Namespace) -> None:
 
 def record(book: Book, args: Namespace) -> None:
     chapters = book.select(args.slugs)
-    evidence = args.out or (Path("_build/evidence") if book.installed else book.evidence)
+    evidence = book.destination(args.out)
     if args.stale:
         is_fresh = pinned_is_fresh if args.pinned else _is_fresh_on_gpu
         chapters = [
@@ -115,7 +117,7 @@ def _is_fresh_on_gpu(evidence: Path, chapter: Chapter) -> bool:
 def _record_on_gpu(chapters: list[Chapter], evidence: Path, timeout: int) -> None:
     refuse_interpreter()
     runner = Runner(Path("_build"), *choose_device("cuda"), timeout)
-    skipped = {chapter.slug: why for chapter in chapters if (why := why_not_this_card(chapter))}
+    skipped = {c.slug: why for c in chapters if (why := _why_not_this_card(c))}
     for slug, why in skipped.items():
         print(f"{slug}: skipped. It would run on the CPU, because {why}.", flush=True)
     chapters = [chapter for chapter in chapters if chapter.slug not in skipped]
@@ -123,6 +125,16 @@ def _record_on_gpu(chapters: list[Chapter], evidence: Path, timeout: int) -> Non
         raise BookError("Nothing was recorded.")
     evidence.mkdir(parents=True, exist_ok=True)  # Fail now, not after minutes on a GPU.
     for_each(chapters, lambda chapter: write_record(evidence, chapter, runner.execute(chapter)))
+
+
+def _why_not_this_card(chapter: Chapter) -> str:
+    """Why the chapter would run on the CPU in spite of the GPU, or nothing."""
+    import torch
+
+    for feature, least in chapter.needs.items():
+        if torch.cuda.get_device_capability() < tuple(map(int, least.split("."))):
+            return f"it needs {feature} (compute capability {least}), which this card lacks"
+    return chapter.cpu_only
 
 
 def _record_pinned(chapters: list[Chapter], evidence: Path, timeout: int) -> None:

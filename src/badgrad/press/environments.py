@@ -13,8 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from badgrad.press.book import PACKAGE, load_yaml, read_text
-from badgrad.press.errors import BookError
+from badgrad.press.book import load_yaml
+from badgrad.records.errors import BookError
+from badgrad.records.files import read_text
+from badgrad.records.home import PACKAGE
 
 UV = [sys.executable, "-m", "uv"]
 

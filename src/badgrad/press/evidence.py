@@ -8,10 +8,10 @@ import nbformat
 from nbformat import NotebookNode
 
 from badgrad.press.book import Chapter
-from badgrad.press.errors import BookError
 from badgrad.press.fingerprint import fingerprint
 from badgrad.press.notebooks import code_cells, generate
-from badgrad.press.storage import FORMAT, damaged, load_record, store_record, today
+from badgrad.records.errors import BookError
+from badgrad.records.storage import FORMAT, damaged, load_record, store_record, today
 
 State = Literal["fresh", "stale", "never"]
 

@@ -11,11 +11,11 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 
 from badgrad.press.book import Chapter
-from badgrad.press.errors import BookError
-from badgrad.press.files import write_whole
 from badgrad.press.fingerprint import run_key
 from badgrad.press.kernels import OwnKernelManager
 from badgrad.press.notebooks import code_cells, generate
+from badgrad.records.errors import BookError
+from badgrad.records.files import write_whole
 
 MOST_JOBS = 4  # Each takes a gigabyte or two.
 

@@ -1,6 +1,6 @@
 """Two hashes of a notebook: what it computes, and everything that could change its outputs.
 
-For a notebook that reads benchmark records, both cover those records and their states.
+For a notebook that reads benchmark records, both cover those records.
 """
 
 import os
@@ -9,30 +9,35 @@ from importlib import metadata
 
 from nbformat import NotebookNode
 
-from badgrad.bench.records import records_digest
-from badgrad.press.hashing import code_digest, digest
 from badgrad.press.notebooks import code_cells
-from badgrad.press.sources import modules_used
+from badgrad.records.files import read_text
+from badgrad.records.hashing import digest
+from badgrad.records.home import Home
+from badgrad.records.reach import CELLS, FIGURES, Reach
+from badgrad.records.sources import module_source
 
-STYLING = "badgrad.reader.figures."
-BENCHMARK_RECORDS = "badgrad.bench.records"
 ENVIRONMENT_PREFIXES = ("TRITON_", "TORCH", "PYTORCH_", "CUDA_", "CUBLAS_", "LIGER_")
 
 
 def fingerprint(notebook: NotebookNode) -> str:
-    """Hash the code cells and the modules that they compute with, but not the figures' look."""
-    cells = [cell.source for cell in code_cells(notebook)]
-    modules = {n: s for n, s in modules_used(cells).items() if not n.startswith(STYLING)}
-    code = code_digest([*cells, *modules.values()])
-    return digest([code, records_digest()]) if BENCHMARK_RECORDS in modules else code
+    """Hash the code cells, and the code of the package that they can run."""
+    reach = Reach([cell.source for cell in code_cells(notebook)], without=FIGURES)
+    return digest([reach.fingerprint(), _records_read(reach)])
 
 
 def run_key(notebook: NotebookNode, hardware: str) -> str:
     """Hash the exact code, the installed packages, the hardware and the relevant variables."""
-    cells = [cell.source for cell in code_cells(notebook)]
+    reach = Reach([cell.source for cell in code_cells(notebook)])
     packages = sorted({f"{found.name}=={found.version}" for found in metadata.distributions()})
     variables = {k: v for k, v in os.environ.items() if k.startswith(ENVIRONMENT_PREFIXES)}
     variables.pop("TRITON_INTERPRET", None)  # A CPU run sets it, and a GPU run refuses it.
-    modules = modules_used(cells)
-    records = records_digest() if BENCHMARK_RECORDS in modules else None
-    return digest([cells, modules, records, sys.version, packages, hardware, variables])
+    modules = {name: module_source(name) for name in reach.parts.keys() - {CELLS}}
+    inputs = [reach.code, modules, _records_read(reach)]
+    return digest([*inputs, sys.version, packages, hardware, variables])
+
+
+def _records_read(reach: Reach) -> list[list[str]]:
+    """A page that can load stored records shows those of the benchmarks."""
+    paths = sorted((Home.find().evidence / "bench").glob("*.json"))
+    reads = "badgrad.records.storage" in reach.parts
+    return [read_text(path).split() for path in paths if reads]

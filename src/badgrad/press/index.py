@@ -23,7 +23,7 @@ def index_sections(book: Book) -> str:
         "By error message": "\n\n".join(
             f"```text\n{error}\n```\n{_link(case, case.title)}" for error, case in errors
         ),
-        "Status": _table(
+        "Status": table(
             ["Chapter", "Reproduction", "Affected", "Fixed", "GPU"],
             (_status(book, case) for case in cases),
         ),
@@ -59,7 +59,7 @@ def _link(case: Chapter, text: str) -> str:
     return f"[{text}](cases/{case.slug}.md)"
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [columns, ["---"] * len(columns), *rows]
     return "\n".join(
         "| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines

@@ -3,8 +3,8 @@
 import ast
 from dataclasses import dataclass, field
 
-from badgrad.press.errors import BookError
-from badgrad.press.sources import home_of, module_source
+from badgrad.records.errors import BookError
+from badgrad.records.sources import home_of, module_source
 
 
 @dataclass

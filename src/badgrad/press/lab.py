@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from badgrad.press.book import Book, Chapter
-from badgrad.press.files import write_whole
 from badgrad.press.notebooks import notebook_text
+from badgrad.records.files import write_whole
 
 
 def workspace(book: Book) -> Path:

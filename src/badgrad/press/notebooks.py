@@ -1,8 +1,7 @@
-"""Generate a chapter's notebook from its MyST source. Run as a module, it writes notebooks/."""
+"""Generate a chapter's notebook from its MyST source."""
 
 import json
 import re
-import sys
 import textwrap
 
 import jupytext
@@ -10,9 +9,9 @@ import nbformat
 from nbformat import NotebookNode
 
 from badgrad.press.book import REPRODUCTIONS, Book, Chapter, split_source
-from badgrad.press.errors import BookError
 from badgrad.press.inline import Inliner
 from badgrad.press.pinned import recorded_results
+from badgrad.records.errors import BookError
 
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -145,17 +144,3 @@ def notebook_text(chapter: Chapter) -> str:
         elif "answer" in tags(cell):
             cell.metadata["jupyter"] = {"source_hidden": True, "outputs_hidden": True}
     return str(nbformat.writes(notebook)) + "\n"
-
-
-def write_notebooks(book: Book) -> None:
-    folder = book.root / "notebooks"
-    folder.mkdir(exist_ok=True)
-    for chapter in book.chapters():
-        (folder / f"{chapter.slug}.ipynb").write_text(notebook_text(chapter), encoding="utf-8")
-
-
-if __name__ == "__main__":
-    try:
-        write_notebooks(Book.find())
-    except BookError as error:
-        sys.exit(str(error))

@@ -9,9 +9,8 @@ from typing import Any
 
 from badgrad.press.book import Chapter
 from badgrad.press.environments import Environment, read_environment
-from badgrad.press.hashing import code_digest
-from badgrad.press.sources import module_source, modules_used
-from badgrad.press.storage import FORMAT, damaged, load_record, store_record, today
+from badgrad.records.reach import Reach
+from badgrad.records.storage import FORMAT, damaged, load_record, store_record, today
 
 
 @dataclass(frozen=True)
@@ -33,9 +32,8 @@ def environments_of(chapter: Chapter) -> list[Environment]:
 
 
 def pinned_fingerprint(chapter: Chapter) -> str:
-    scripts = [module_source(module) for module in chapter.pinned.values()]
     declared = [[env.name, env.python, env.packages] for env in environments_of(chapter)]
-    return code_digest([repr(declared), *scripts, *modules_used(scripts).values()])
+    return Reach([repr([declared, *chapter.pinned.values()])]).fingerprint()
 
 
 def read_pinned(evidence: Path, chapter: Chapter) -> PinnedRecord | None:

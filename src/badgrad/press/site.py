@@ -9,13 +9,14 @@ from pathlib import Path
 
 import nbformat
 
-from badgrad.press.book import Book, read_text
-from badgrad.press.errors import BookError
+from badgrad.press.book import Book
 from badgrad.press.evidence import read_record
 from badgrad.press.execute import Runner, failure_of
-from badgrad.press.files import swap_folder
 from badgrad.press.index import errors_script, index_sections
+from badgrad.press.lists import with_list
 from badgrad.press.pages import compose
+from badgrad.records.errors import BookError
+from badgrad.records.files import read_text
 
 JUPYTER_BOOK = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
 FAILED_PAGES = "failed-pages.txt"  # Only in a site that has any.
@@ -49,7 +50,7 @@ def build_site(book: Book, runner: Runner) -> Path:
             raise BookError(f"The site did not build; any earlier one is unchanged.\n{report}")
         if failed:
             (stage / "_build" / "html" / FAILED_PAGES).write_text("\n".join([*failed, ""]))
-        swap_folder(stage / "_build" / "html", runner.out / "html")
+        _swap_folder(stage / "_build" / "html", runner.out / "html")
     return runner.out / "html" / "index.html"
 
 
@@ -66,6 +67,7 @@ def _stage(book: Book, runner: Runner, source: Path) -> list[str]:
         staged = source / chapter.path.relative_to(book.root)
         staged.unlink()
         nbformat.write(page, staged.with_suffix(".ipynb"))
+    (source / "book/intro.md").write_text(with_list(book, source / "book/intro.md"), "utf-8")
     if (index := source / "book" / "symptoms.md").exists():
         index.write_text(read_text(index) + index_sections(book), encoding="utf-8")
     (source / "book/static/errors.js").write_text(errors_script(book), encoding="utf-8")
@@ -75,3 +77,15 @@ def _stage(book: Book, runner: Runner, source: Path) -> list[str]:
     for path in [*source.rglob("*.md"), *source.rglob("*.ipynb")]:
         path.write_text(link.sub(r"\1.ipynb", read_text(path)), encoding="utf-8")
     return failed
+
+
+def _swap_folder(new: Path, target: Path) -> None:
+    """Move `new` to `target`, leaving what was there beside `new` for the caller to delete."""
+    old = new.with_name(f"{new.name}.old")
+    try:
+        if target.exists():
+            target.rename(old)
+        new.rename(target)
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)

@@ -1,1 +1,1 @@
-"""Private. What the chapters' cells call: device choice, expectations, traces and tables."""
+"""What several pages call: device choice, expectations, tables, ranks and small models."""

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
-from badgrad.reader.timing import milliseconds
-from badgrad.reader.traffic import count_traffic
+from badgrad.measure.meters import milliseconds
+from badgrad.measure.traffic import count_traffic
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 

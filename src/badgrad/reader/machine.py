@@ -14,8 +14,6 @@ from typing import TypeVar
 import torch
 from IPython.display import Markdown, display
 
-from badgrad.checker import run as checker
-
 T = TypeVar("T")
 # The rest of the free memory is for workspaces, and for gaps between tensors.
 USABLE_SHARE = 0.7
@@ -124,7 +122,7 @@ def _keep_noise_off_the_page() -> None:
     for noisy in "torchao", "torch.utils._pytree", "accelerate", "torch.utils.cpp_extension":
         logging.getLogger(noisy).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", category=SyntaxWarning, module=".*torchao")
-    checker.QUIET_SECONDS = float("inf")  # Or its progress would show on a slow machine.
+    logging.getLogger("badgrad").setLevel(logging.ERROR)  # The checker's progress.
 
 
 def _choose_triton_mode(*, interpret: bool) -> None:

@@ -10,40 +10,14 @@ import os
 import pkgutil
 import signal
 import threading
+import time
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from pprint import pformat
 
 import torch
 import torch.distributed as dist
-
-SHOW_STACK = signal.SIGUSR1
-
-
-@dataclass(frozen=True)
-class Mailbox:
-    """The files through which `run_ranks` and its ranks talk."""
-
-    folder: Path
-
-    @property
-    def arguments(self) -> Path:
-        return self.folder / "arguments"
-
-    @property
-    def store(self) -> Path:
-        return self.folder / "store"
-
-    def result(self, rank: int) -> Path:
-        return self.folder / f"result{rank}"
-
-    def error(self, rank: int) -> Path:
-        return self.folder / f"error{rank}"
-
-    def log(self, rank: int) -> Path:
-        return self.folder / f"log{rank}"
 
 
 def call(worker: str, args: Sequence[object], kind: str, store: Path | None = None) -> object:
@@ -67,23 +41,24 @@ def call(worker: str, args: Sequence[object], kind: str, store: Path | None = No
     return result
 
 
-def serve(worker: str, kind: str, mailbox: Mailbox) -> None:
-    """Be a rank of `run_ranks`."""
+def serve(worker: str, kind: str, mailbox: Path) -> None:
+    """Be a rank of `run_ranks`, which talks to it through the files in `mailbox`."""
     threading.Thread(target=_end_with_the_launcher, daemon=True).start()
     faulthandler.enable()
-    faulthandler.register(SHOW_STACK, chain=True)  # Prints where it is stuck, then ends it.
-    rank = int(os.environ["RANK"])
+    faulthandler.register(signal.SIGTERM, chain=True)  # Prints where it is stuck, then ends it.
+    rank = os.environ["RANK"]
     try:
-        args = torch.load(mailbox.arguments, weights_only=False)
-        torch.save(call(worker, args, kind, mailbox.store), mailbox.result(rank))
+        args = torch.load(mailbox / "arguments", weights_only=False)
+        torch.save(call(worker, args, kind, mailbox / "store"), mailbox / f"result{rank}")
     except Exception as error:
         summary = f"{type(error).__name__}: {error}".splitlines()[0]
-        mailbox.error(rank).write_text(f"{summary}\n{traceback.format_exc()}", "utf-8")
+        (mailbox / f"error{rank}").write_text(f"{summary}\n{traceback.format_exc()}", "utf-8")
         os._exit(1)  # An orderly exit could wait for ever on an unfinished collective.
 
 
 def _end_with_the_launcher() -> None:
-    os.read(0, 1)  # Returns when the launcher's end of the pipe closes.
+    while os.getppid() == int(os.environ["BADGRAD_LAUNCHER"]):
+        time.sleep(0.2)
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
@@ -104,7 +79,7 @@ def main() -> None:
     if "RANK" not in os.environ:
         parser.error("RANK is not set. Start this with torchrun.")
     if options.mailbox:
-        serve(options.worker, options.device, Mailbox(options.mailbox))
+        serve(options.worker, options.device, options.mailbox)
         return
     if options.device == "auto":
         enough_gpus = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))

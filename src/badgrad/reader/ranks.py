@@ -1,27 +1,25 @@
 """Run a function on several ranks of torch.distributed, from a cell or a test.
 
-The ranks are new Python processes that meet through a file and talk over loopback. Each runs
-`badgrad.reader.rank_main`, which is also what torchrun starts.
+The ranks are new Python processes, started by torchrun's own launcher. They meet through a file
+and talk over loopback. Each runs `badgrad.reader.rank_main`, as it would under torchrun.
 """
 
 import os
 import signal
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
+from unittest.mock import patch
 
 import torch
+from torch.distributed.elastic import multiprocessing as elastic
 
 from badgrad.reader import rank_main
-from badgrad.reader.rank_main import Mailbox
 
 T = TypeVar("T")
-Process = subprocess.Popen[bytes]
 
 
 class RankFailed(RuntimeError):
@@ -43,20 +41,20 @@ def run_ranks(
     """
     name = _importable_name(worker)
     _check_options(world_size, device, timeout)
-    with tempfile.TemporaryDirectory(prefix="badgrad-") as folder, ExitStack() as running:
-        mailbox = Mailbox(Path(folder))
-        torch.save(args, mailbox.arguments)
-        command = [sys.executable, "-m", rank_main.__name__, name]
-        command += ["--device", device, "--mailbox", folder]
-        ranks = [
-            running.enter_context(_started(command, rank, world_size, mailbox.log(rank)))
-            for rank in range(world_size)
-        ]
-        _wait(ranks, mailbox, timeout)
-        return [
-            torch.load(mailbox.result(rank), map_location="cpu", weights_only=False)
-            for rank in range(world_size)
-        ]
+    with tempfile.TemporaryDirectory(prefix="badgrad-") as mailbox:
+        torch.save(args, Path(mailbox, "arguments"))
+        command = "-um", rank_main.__name__, name, "--device", device, "--mailbox", mailbox
+        with _started(command, world_size, mailbox) as ranks:
+            outcome = ranks.wait(timeout, period=0.05)
+        logs = [_tail(ranks.stdouts[r]) + _tail(ranks.stderrs[r]) for r in range(world_size)]
+        if outcome is None:
+            stacks = [f"Rank {rank} said:\n{log}" for rank, log in enumerate(logs)]
+            raise RankFailed("\n".join([f"the ranks did not finish in {timeout:g} s", *stacks]))
+        results = [Path(mailbox, f"result{rank}") for rank in range(world_size)]
+        codes = {rank: 0 for rank, result in enumerate(results) if not result.exists()}
+        if codes := {r: failure.exitcode for r, failure in outcome.failures.items()} or codes:
+            raise _first_failure(codes, Path(mailbox), logs)
+        return [torch.load(path, map_location="cpu", weights_only=False) for path in results]
 
 
 def _importable_name(worker: Callable[..., object]) -> str:
@@ -84,72 +82,44 @@ def _check_options(world_size: int, device: str, timeout: float) -> None:
 
 
 @contextmanager
-def _started(command: list[str], rank: int, world_size: int, log: Path) -> Iterator[Process]:
+def _started(command: tuple[str, ...], count: int, logs: str) -> Iterator[elastic.PContext]:
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    environment = {"OMP_NUM_THREADS": "1"} | dict(os.environ)
-    environment |= {
-        "RANK": str(rank),
-        "LOCAL_RANK": str(rank),
-        "WORLD_SIZE": str(world_size),
+    shared = {
+        "WORLD_SIZE": str(count),
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"),
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-        "PYTHONUNBUFFERED": "1",
+        "BADGRAD_LAUNCHER": str(os.getpid()),
     }
-    with (
-        log.open("wb") as output,
-        subprocess.Popen(
-            command,
-            env=environment,
-            stdin=subprocess.PIPE,  # The rank ends when this closes, even if we are killed.
-            stdout=output,
-            stderr=output,
-            start_new_session=True,  # So that its own children can be stopped with it.
-        ) as process,
-    ):
-        try:
-            yield process
-        finally:
-            # macOS refuses to signal a group that holds only a finished process.
+    variables = {r: shared | {"RANK": str(r), "LOCAL_RANK": str(r)} for r in range(count)}
+    specs = elastic.DefaultLogsSpecs(logs, redirects=elastic.Std.ALL)
+    # The launcher would take over the caller's signals for good, and Ctrl-C with them.
+    with patch.object(signal, "signal"):
+        ranks = elastic.start_processes(
+            "rank", sys.executable, dict.fromkeys(range(count), command), variables, specs
+        )
+    try:
+        yield ranks
+    finally:
+        ranks.close(timeout=5)
+        for group in ranks.pids().values():  # A rank that crashed leaves its children.
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+                os.killpg(group, signal.SIGKILL)
 
 
-def _wait(ranks: list[Process], mailbox: Mailbox, timeout: float) -> None:
-    deadline = time.monotonic() + timeout
-    while True:
-        codes = [process.poll() for process in ranks]
-        ended = {rank: code for rank, code in enumerate(codes) if code is not None}
-        if failed := {r: c for r, c in ended.items() if c or not mailbox.result(r).exists()}:
-            raise _first_failure(failed, mailbox)
-        if len(ended) == len(ranks):
-            return
-        if time.monotonic() > deadline:
-            raise _timed_out(ranks, mailbox, timeout)
-        time.sleep(0.05)
+def _first_failure(codes: dict[int, int], mailbox: Path, logs: list[str]) -> RankFailed:
+    """One failure ends the other ranks too, so blame a crash, or else the first error."""
+    errors = {r: path for r in codes if (path := mailbox / f"error{r}").exists()}
+    crashed = [r for r in codes if r not in errors and codes[r] != -signal.SIGTERM]
+    if errors and not crashed:
+        rank = min(errors, key=lambda rank: errors[rank].stat().st_mtime_ns)
+        summary, trace = errors[rank].read_text("utf-8").split("\n", 1)
+        return RankFailed(f"rank {rank} raised {summary}\n\n{logs[rank]}{trace}")
+    code = codes[rank := min(crashed or codes)]
+    how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+    return RankFailed(f"rank {rank} {how}\n\n{logs[rank]}")
 
 
-def _first_failure(codes: dict[int, int], mailbox: Mailbox) -> RankFailed:
-    """One failure breaks the other ranks' connections, so blame a crash, or the first error."""
-    for rank, code in codes.items():
-        if not mailbox.error(rank).exists():
-            how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-            return RankFailed(f"rank {rank} {how}\n\n{_tail(mailbox.log(rank))}")
-    rank = min(codes, key=lambda rank: mailbox.error(rank).stat().st_mtime_ns)
-    summary, trace = mailbox.error(rank).read_text("utf-8").split("\n", 1)
-    return RankFailed(f"rank {rank} raised {summary}\n\n{_tail(mailbox.log(rank))}\n{trace}")
-
-
-def _timed_out(ranks: list[Process], mailbox: Mailbox, timeout: float) -> RankFailed:
-    stuck = {rank: process for rank, process in enumerate(ranks) if process.poll() is None}
-    for process in stuck.values():
-        process.send_signal(rank_main.SHOW_STACK)
-    for process in stuck.values():
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(5)
-    stacks = [f"Rank {rank} was still running:\n{_tail(mailbox.log(rank))}" for rank in stuck]
-    return RankFailed("\n\n".join([f"the ranks did not finish in {timeout:g} s", *stacks]))
-
-
-def _tail(log: Path) -> str:
-    return "\n".join(log.read_text("utf-8", errors="replace").splitlines()[-100:])
+def _tail(log: str) -> str:
+    return "".join(Path(log).read_text("utf-8", errors="replace").splitlines(True)[-100:])

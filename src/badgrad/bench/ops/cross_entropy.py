@@ -1,7 +1,6 @@
 """Cross entropy on logits that are a temporary. Sizes: rows, vocabulary."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -61,34 +60,9 @@ def liger() -> Loss:
     return liger_cross_entropy  # type: ignore[no-any-return]
 
 
-def liger_declaring(mark_dirty: bool) -> Loss:
-    """Upstream's two attempted fixes, which no release has, around Liger's own kernels."""
-    from liger_kernel.ops.cross_entropy import cross_entropy_backward, cross_entropy_forward
-
-    class DeclaredWrite(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx: Any, logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor | None]:
-            defaults = None, -100, 0.0, 0.0, "mean", None, False
-            loss, *_ = cross_entropy_forward(logits, target, *defaults)
-            if mark_dirty:
-                ctx.mark_dirty(logits)
-            else:
-                logits.add_(0)
-            ctx.save_for_backward(logits.detach())
-            return loss, logits if mark_dirty else None
-
-        @staticmethod
-        def backward(ctx: Any, grad_loss: Tensor, _: Tensor | None) -> tuple[Tensor, None]:
-            return cross_entropy_backward(*ctx.saved_tensors, grad_loss), None
-
-    return lambda logits, target: DeclaredWrite.apply(logits, target)[0]
-
-
 LOSSES: dict[str, Callable[[], Loss]] = {
     OURS: lambda: badgrad.cross_entropy,
     "Liger": liger,
-    "Liger + dummy op": lambda: liger_declaring(mark_dirty=False),
-    "Liger + mark_dirty": lambda: liger_declaring(mark_dirty=True),
     "eager": lambda: eager,
     "compiled": lambda: compiled(eager),
 }

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 import badgrad
 from badgrad.bench.benchmark import Benchmark, Build, Trial, module_inputs, module_trial
+from badgrad.bench.peers import liger_block
 from badgrad.bench.results import OURS, Case
 from badgrad.fixes.attention_kernels import load_xformers
-from badgrad.reader.swiglu_costs import liger_block, saved_bytes
+from badgrad.measure.memory import saved_bytes
 
 
 class EagerSwiGLU(nn.Module):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from badgrad.reader.dynamo_graphs import Fragments
+from badgrad.measure.dynamo_graphs import Fragments
 from badgrad.reader.figures.style import MUTED, RIGHT, WRONG, WRONG_PALE, figure
 
 

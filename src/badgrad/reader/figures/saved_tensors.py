@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
+from badgrad.measure.graph import GraphTrace
 from badgrad.reader.figures.style import INK, MUTED, PALE, WRONG, WRONG_PALE, figure
-from badgrad.reader.graph import GraphTrace
 
 
 def draw_saved_tensors(traces: Mapping[str, GraphTrace]) -> None:

@@ -1,0 +1,1 @@
+"""Private. One folder for each page, with whatever only that page needs."""

@@ -1,0 +1,126 @@
+"""One step of the real transformers Trainer on the CPU, alone or on each of several ranks."""
+
+import gc
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+import transformers
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
+from transformers import PrinterCallback, Trainer, TrainingArguments
+
+from badgrad.chapters.accumulation_mean_of_means.loops import Batch, loop_gradients
+
+Rows = list[dict[str, Tensor]]
+
+
+def tiny(name: str) -> nn.Module:
+    """A stock model of one layer, with no dropout and the same weights every time."""
+    kind = getattr(transformers, name)
+    config = kind.config_class(
+        vocab_size=128,
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        hidden_dropout_prob=0.0,
+        attention_probs_dropout_prob=0.0,
+    )
+    torch.manual_seed(0)
+    model: nn.Module = kind(config)
+    return model
+
+
+@contextmanager
+def cheap_collections() -> Iterator[None]:
+    """Trainer collects garbage as it starts, which takes far longer than a tiny step."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def trainer_step(
+    model: nn.Module,
+    rows: Rows,
+    microbatches: int,
+    trainer: type[Trainer] = Trainer,
+    loss_func: Any = None,
+    **arguments: Any,
+) -> tuple[float, Tensor]:
+    """The logged loss and the gradient of one step on `rows`, which the ranks share out."""
+    ranks = dist.get_world_size() if dist.is_initialized() else 1
+    before = parameters_to_vector(model.parameters()).detach()
+    with tempfile.TemporaryDirectory() as folder, cheap_collections():
+        options = TrainingArguments(
+            folder,
+            per_device_train_batch_size=len(rows) // (microbatches * ranks),
+            gradient_accumulation_steps=microbatches,
+            max_steps=1,
+            # With these four, the change in the weights is the gradient.
+            optim="sgd",
+            learning_rate=1.0,
+            lr_scheduler_type="constant",
+            max_grad_norm=0.0,
+            use_cpu=True,
+            ddp_find_unused_parameters=False,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            **arguments,
+        )
+        run = trainer(model, options, train_dataset=rows, compute_loss_func=loss_func)
+        run.remove_callback(PrinterCallback)
+        loss = run.train().training_loss
+    return loss, before - parameters_to_vector(model.parameters()).detach()
+
+
+def token_loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor) -> Tensor:
+    logits = outputs.logits.flatten(0, 1).float()
+    total = F.cross_entropy(logits, labels.ravel(), reduction="sum")
+    return total / num_items_in_batch.clamp(min=1)
+
+
+def next_token_loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor) -> Tensor:
+    """For a causal model, whose position i predicts label i + 1."""
+    return token_loss(outputs, F.pad(labels[:, 1:], (0, 1), value=-100), num_items_in_batch)
+
+
+class DividingTrainer(Trainer):
+    """Overrides `compute_loss` with a loss that is right in one process."""
+
+    def compute_loss(
+        self,
+        model: nn.Module,
+        inputs: dict[str, Any],
+        return_outputs: bool = False,
+        num_items_in_batch: Any = None,
+    ) -> Any:
+        outputs = model(input_ids=inputs["input_ids"])
+        loss = next_token_loss(outputs, inputs["labels"], num_items_in_batch)
+        return (loss, outputs) if return_outputs else loss
+
+
+def on_ranks(
+    device: torch.device, splits: dict[str, list[list[Batch]]], rows: Rows
+) -> tuple[dict[str, dict[str, Tensor]], dict[str, Tensor]]:
+    """The plain loops' gradients, and then Trainer's for a Llama, in one start of the ranks."""
+    # Without this, accelerate takes the ranks for several machines.
+    os.environ["LOCAL_WORLD_SIZE"] = str(dist.get_world_size())
+    setups: dict[str, dict[str, Any]] = {
+        "its own loss": {},
+        "`average_tokens_across_devices=False`": {"average_tokens_across_devices": False},
+        "`compute_loss_func`": {"loss_func": next_token_loss},
+        "`compute_loss`, dividing by the count": {"trainer": DividingTrainer},
+    }
+    return loop_gradients(device, splits), {
+        name: trainer_step(tiny("LlamaForCausalLM"), rows, 2, **options)[1]
+        for name, options in setups.items()
+    }

@@ -1,0 +1,1 @@
+"""Private. Instruments with no opinion: they count, trace and time whatever they are given."""

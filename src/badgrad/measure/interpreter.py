@@ -1,0 +1,77 @@
+"""Triton's interpreter, made to run compiled kernels too. All of this is private to Triton."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import triton.language as tl
+from torch.utils._python_dispatch import _disable_current_modes
+from triton import JITFunction
+from triton.runtime import interpreter
+
+
+@contextmanager
+def float_arguments() -> Iterator[None]:
+    """Have Triton's interpreter pass a Python float as a GPU does: as a float32 scalar."""
+    convert = interpreter._implicit_cvt
+
+    def convert_floats_too(argument: Any) -> Any:
+        if not isinstance(argument, float):
+            return convert(argument)
+        scalar = interpreter.TensorHandle(np.array([argument], np.float32), tl.float32)
+        return tl.tensor(scalar, tl.float32)
+
+    with patch.object(interpreter, "_implicit_cvt", convert_floats_too):
+        yield
+
+
+@contextmanager
+def interpreting(
+    on_launch: Callable[[object], None], on_access: Callable[[int], None]
+) -> Iterator[None]:
+    """Interpret every kernel, and report its arguments and the bytes of each load and store."""
+    builder, patch_tensor = interpreter.InterpreterBuilder, interpreter._patch_lang_tensor
+
+    def counted(access: Callable[..., Any], mask_position: int) -> Callable[..., Any]:
+        def run(self: Any, pointers: Any, *args: Any) -> Any:
+            width = pointers.get_element_ty().primitive_bitwidth // 8
+            on_access(int(args[mask_position].data.sum()) * width)
+            return access(self, pointers, *args)
+
+        return run
+
+    def launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+        on_launch((args, kwargs))
+        function = interpreter.InterpretedFunction(kernel.fn)
+        # The interpreter's own copies are not the kernel's doing.
+        with _disable_current_modes(), np.errstate(all="ignore"):
+            interpreter.GridExecutor(function.rewrite(), function.arg_names, grid)(
+                *args, **kwargs
+            )
+        gc.collect()  # It leaves its arguments' storages in a reference cycle.
+
+    def patch_tensor_for_loops(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        # Triton 3.6 calls int() on a loop bound's array of one, which NumPy 2.4 refuses.
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    with (
+        patch.object(builder, "create_masked_load", counted(builder.create_masked_load, 0)),
+        patch.object(builder, "create_masked_store", counted(builder.create_masked_store, 1)),
+        patch.object(interpreter.InterpretedFunction, "run", launch),
+        patch.multiple(JITFunction, run=launch, __call__=_interpret_call),
+        patch.object(interpreter, "_patch_lang_tensor", patch_tensor_for_loops),
+    ):
+        yield
+
+
+def _interpret_call(function: Any, *args: Any, **kwargs: Any) -> Any:
+    # The interpreter's own version never undoes its patches, which breaks later compilation.
+    patches = interpreter._patch_lang(function.fn)
+    try:
+        return interpreter.InterpretedFunction(function.fn).rewrite()(*args, **kwargs)
+    finally:
+        patches.restore()

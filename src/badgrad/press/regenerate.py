@@ -1,0 +1,19 @@
+"""Write the generated files that are committed: notebooks/, and the two lists of cases."""
+
+import sys
+
+from badgrad.press.book import Book
+from badgrad.press.lists import with_list
+from badgrad.press.notebooks import notebook_text
+from badgrad.records.errors import BookError
+from badgrad.records.files import write_whole
+
+if __name__ == "__main__":
+    try:
+        book = Book.find()
+        for chapter in book.chapters():
+            write_whole(book.root / f"notebooks/{chapter.slug}.ipynb", notebook_text(chapter))
+        for page in book.root / "README.md", book.root / "book/intro.md":
+            write_whole(page, with_list(book, page))
+    except BookError as error:
+        sys.exit(str(error))

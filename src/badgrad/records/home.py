@@ -1,0 +1,32 @@
+"""Where the book and its records are."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+PACKAGE = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class Home:
+    """A folder with _toc.yml, _config.yml and book/: a checkout, or the copy in a wheel."""
+
+    root: Path
+
+    @classmethod
+    def find(cls) -> Self:
+        checkout = PACKAGE.parents[1]
+        in_checkout = PACKAGE.parent.name == "src" and (checkout / "_toc.yml").exists()
+        return cls(checkout if in_checkout else PACKAGE / "_book")
+
+    @property
+    def installed(self) -> bool:
+        return self.root.is_relative_to(PACKAGE)
+
+    @property
+    def evidence(self) -> Path:
+        return self.root / "book" / "evidence"
+
+    def destination(self, out: Path | None) -> Path:
+        """Where new records go. An installed package is not written to."""
+        return out or (Path("_build/evidence") if self.installed else self.evidence)

@@ -1,1 +1,0 @@
-"""Private. Faulty code that must run in another process: on ranks, or at old versions."""
