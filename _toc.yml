@@ -71,4 +71,5 @@ parts:
           - file: book/manual/api/check
       - file: book/manual/benchmarks
       - file: book/manual/records
+      - file: book/manual/contributing
       - file: book/manual/adding-a-chapter

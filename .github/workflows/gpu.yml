@@ -5,7 +5,7 @@ on:
   workflow_dispatch:
     inputs:
       chapters:
-        description: Slugs to record, separated by spaces. Empty for all.
+        description: Slugs to record, separated by spaces. Empty for all that are not fresh.
         default: ""
       bench:
         description: Run the benchmarks first. They need a card with 80 GB.
@@ -33,10 +33,10 @@ jobs:
         run: |
           source scripts/_setup
           read -ra slugs <<<"$CHAPTERS"
-          badgrad record -- "${slugs[@]}"
+          badgrad record --stale -- "${slugs[@]}"
       - name: Test on CUDA
         if: ${{ !cancelled() }}
-        run: .venv/bin/pytest tests/fixes tests/checker tests/reader
+        run: .venv/bin/pytest tests/fixes tests/checker tests/measure tests/reader tests/chapters
       - name: Keep the records, to be committed
         if: always()
         uses: actions/upload-artifact@v4

@@ -7,8 +7,7 @@ import pytest
 
 from badgrad.checker.probes import PROBES
 from badgrad.press.book import Book
-from badgrad.press.index import index_sections
-from badgrad.press.lists import with_list
+from badgrad.press.index import index_sections, with_list
 from support import ROOT
 
 CHAPTERS = [chapter for chapter in Book(ROOT).chapters() if chapter.kind != "guide"]

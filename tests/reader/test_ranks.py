@@ -42,6 +42,22 @@ def test_results_come_back_in_rank_order():
     assert signal.getsignal(signal.SIGINT) is handler
 
 
+def test_a_worker_and_its_classes_may_be_defined_in_a_cell():
+    cell = {"__name__": "__main__"}
+    source = """
+import torch, torch.distributed as dist
+FACTOR = 3
+class Scaled(torch.nn.Module):
+    def forward(self, x):
+        return FACTOR * x
+def worker(device, make):
+    return make(), make()(torch.tensor(dist.get_rank() + 1))
+"""
+    exec(source, cell)
+    results = run_ranks(cell["worker"], cell["Scaled"])
+    assert [(type(m), y.item()) for m, y in results] == [(cell["Scaled"], n) for n in (3, 6)]
+
+
 @pytest.mark.gpu
 def test_gpus_use_nccl_and_results_come_back_on_the_cpu():
     count = min(2, torch.cuda.device_count())
@@ -111,7 +127,6 @@ def test_the_same_worker_runs_under_torchrun():
 @pytest.mark.parametrize(
     ("worker", "options", "message"),
     [
-        (lambda device: None, {}, "worker must be a top-level function"),
         (add_up, {"device": "tpu"}, "device must be 'cpu' or 'cuda', got 'tpu'"),
         (add_up, {"world_size": 0}, "world_size must be a positive integer, got 0"),
         (add_up, {"timeout": 0}, "timeout must be a positive number"),

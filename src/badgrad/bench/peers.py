@@ -1,6 +1,5 @@
 """A peer that a chapter sets beside its fix too."""
 
-import warnings
 from types import SimpleNamespace
 
 from torch import nn
@@ -8,9 +7,7 @@ from torch import nn
 
 def liger_block(in_features: int, hidden_features: int) -> nn.Module:
     """Liger's block, which has no biases. Interpreting it needs `float_arguments`."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "IProgress not found")  # No progress bar is drawn.
-        from liger_kernel.transformers.swiglu import LigerSwiGLUMLP
+    from liger_kernel.transformers.swiglu import LigerSwiGLUMLP
 
     sizes = {"hidden_size": in_features, "intermediate_size": hidden_features}
     block: nn.Module = LigerSwiGLUMLP(SimpleNamespace(hidden_act="silu", **sizes))

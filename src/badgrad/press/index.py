@@ -1,13 +1,45 @@
-"""The index by error and by symptom, and the status table, from the chapters' headers."""
+"""Every list of cases, from the chapters' headers: the map, the index and the README's."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from badgrad.press.book import Book, Chapter
 from badgrad.press.evidence import read_record, state
 from badgrad.press.notebooks import generate
+from badgrad.records.errors import BookError
+from badgrad.records.files import read_text
 
 GPU_STATES = {"fresh": "Recorded", "stale": "Out of date", "never": "Not yet run"}
+GENERATED = re.compile(r"(?s)(<!-- Generated from .*?-->\n).*?(<!-- End of generated)")
+
+
+def with_list(book: Book, page: Path) -> str:
+    """The page's text, with what stands between its two marks made afresh."""
+    made = _readme_table(book) if page.name == "README.md" else _map(book)
+    return GENERATED.sub(lambda marks: f"{marks[1]}\n{made}\n\n{marks[2]}", read_text(page))
+
+
+def _map(book: Book) -> str:
+    mechanisms = [c.path.name for c in book.chapters() if c.kind == "mechanism"]
+
+    def row(case: Chapter) -> list[str]:
+        page, link = case.background.partition("#")[0], f"[{case.title}](cases/{case.slug}.md)"
+        if page and page not in mechanisms:
+            raise BookError(f"{case.path.name}: background takes {', '.join(mechanisms)}.")
+        name = page.removesuffix(".md").replace("-", " ").capitalize()
+        return [link, page and f"[{name}](mechanisms/{case.background})"]
+
+    parts = book.cases_by_part().items()
+    return "\n\n".join(_table([part, "Background"], map(row, cases)) for part, cases in parts)
+
+
+def _readme_table(book: Book) -> str:
+    links = [(c, f"[{c.title}](notebooks/{c.slug}.ipynb)") for c in book.chapters()]
+    cases = [[link, chapter.remedy] for chapter, link in links if chapter.kind == "case"]
+    mechanisms = [[link] for chapter, link in links if chapter.kind == "mechanism"]
+    return f"{_table(['What you see', 'Fix'], cases)}\n\n{_table(['Background'], mechanisms)}"
 
 
 def index_sections(book: Book) -> str:
@@ -23,7 +55,7 @@ def index_sections(book: Book) -> str:
         "By error message": "\n\n".join(
             f"```text\n{error}\n```\n{_link(case, case.title)}" for error, case in errors
         ),
-        "Status": table(
+        "Status": _table(
             ["Chapter", "Reproduction", "Affected", "Fixed", "GPU"],
             (_status(book, case) for case in cases),
         ),
@@ -59,7 +91,7 @@ def _link(case: Chapter, text: str) -> str:
     return f"[{text}](cases/{case.slug}.md)"
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [columns, ["---"] * len(columns), *rows]
     return "\n".join(
         "| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines

@@ -3,7 +3,7 @@
 import sys
 
 from badgrad.press.book import Book
-from badgrad.press.lists import with_list
+from badgrad.press.index import with_list
 from badgrad.press.notebooks import notebook_text
 from badgrad.records.errors import BookError
 from badgrad.records.files import write_whole

@@ -12,8 +12,7 @@ import nbformat
 from badgrad.press.book import Book
 from badgrad.press.evidence import read_record
 from badgrad.press.execute import Runner, failure_of
-from badgrad.press.index import errors_script, index_sections
-from badgrad.press.lists import with_list
+from badgrad.press.index import errors_script, index_sections, with_list
 from badgrad.press.pages import compose
 from badgrad.records.errors import BookError
 from badgrad.records.files import read_text

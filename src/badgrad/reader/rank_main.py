@@ -12,17 +12,19 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from pprint import pformat
 
+import cloudpickle
 import torch
 import torch.distributed as dist
 
 
-def call(worker: str, args: Sequence[object], kind: str, store: Path | None = None) -> object:
+def call(
+    worker: Callable[..., object], args: Sequence[object], kind: str, store: Path | None = None
+) -> object:
     """Call the worker in a process group that meets at `store`, or where torchrun says."""
-    function = pkgutil.resolve_name(worker)
     rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     on_gpu = kind == "cuda"
     device = torch.device(kind, int(os.environ["LOCAL_RANK"])) if on_gpu else torch.device(kind)
@@ -35,21 +37,22 @@ def call(worker: str, args: Sequence[object], kind: str, store: Path | None = No
         world_size=world_size,
         device_id=device if on_gpu else None,
     )
-    result = function(device, *args)
+    result = worker(device, *args)
     dist.barrier()  # A rank that left early would cut off the others' last messages.
     dist.destroy_process_group()
     return result
 
 
-def serve(worker: str, kind: str, mailbox: Path) -> None:
+def serve(mailbox: Path, kind: str) -> None:
     """Be a rank of `run_ranks`, which talks to it through the files in `mailbox`."""
     threading.Thread(target=_end_with_the_launcher, daemon=True).start()
     faulthandler.enable()
     faulthandler.register(signal.SIGTERM, chain=True)  # Prints where it is stuck, then ends it.
     rank = os.environ["RANK"]
     try:
-        args = torch.load(mailbox / "arguments", weights_only=False)
-        torch.save(call(worker, args, kind, mailbox / "store"), mailbox / f"result{rank}")
+        worker, args = torch.load(mailbox / "call", weights_only=False)
+        result = call(worker, args, kind, mailbox / "store")
+        torch.save(result, mailbox / f"result{rank}", cloudpickle)
     except Exception as error:
         summary = f"{type(error).__name__}: {error}".splitlines()[0]
         (mailbox / f"error{rank}").write_text(f"{summary}\n{traceback.format_exc()}", "utf-8")
@@ -74,17 +77,17 @@ def main() -> None:
     parser.add_argument("worker", metavar="MODULE:FUNCTION")
     parser.add_argument("args", nargs="*", type=_literal, help="Python literals, or plain text")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parser.add_argument("--mailbox", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--mailbox", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if "RANK" not in os.environ:
         parser.error("RANK is not set. Start this with torchrun.")
     if options.mailbox:
-        serve(options.worker, options.device, options.mailbox)
+        serve(Path(options.worker), options.device)
         return
     if options.device == "auto":
         enough_gpus = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         options.device = "cuda" if enough_gpus else "cpu"
-    result = call(options.worker, options.args, options.device)
+    result = call(pkgutil.resolve_name(options.worker), options.args, options.device)
     print(f"rank {os.environ['RANK']}: {pformat(result, sort_dicts=False)}\n", end="")
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 from unittest.mock import patch
 
+import cloudpickle
 import torch
 from torch.distributed.elastic import multiprocessing as elastic
 
@@ -36,14 +37,14 @@ def run_ranks(
     """Call `worker(device, *args)` on every rank, and return the results in rank order.
 
     The worker gets its own `torch.device`, with the process group initialised: gloo on the CPU,
-    NCCL on CUDA. Arguments and results are pickled, and tensors come back on the CPU. What a
-    rank prints is shown only if it fails. No process outlives the call.
+    NCCL on CUDA. It travels by cloudpickle, as arguments and results do, so a cell may define it.
+    Tensors come back on the CPU. What a rank prints is shown only if it fails. No process
+    outlives the call.
     """
-    name = _importable_name(worker)
     _check_options(world_size, device, timeout)
     with tempfile.TemporaryDirectory(prefix="badgrad-") as mailbox:
-        torch.save(args, Path(mailbox, "arguments"))
-        command = "-um", rank_main.__name__, name, "--device", device, "--mailbox", mailbox
+        torch.save((worker, args), Path(mailbox, "call"), cloudpickle)
+        command = "-um", rank_main.__name__, mailbox, "--device", device, "--mailbox"
         with _started(command, world_size, mailbox) as ranks:
             outcome = ranks.wait(timeout, period=0.05)
         logs = [_tail(ranks.stdouts[r]) + _tail(ranks.stderrs[r]) for r in range(world_size)]
@@ -55,16 +56,6 @@ def run_ranks(
         if codes := {r: failure.exitcode for r, failure in outcome.failures.items()} or codes:
             raise _first_failure(codes, Path(mailbox), logs)
         return [torch.load(path, map_location="cpu", weights_only=False) for path in results]
-
-
-def _importable_name(worker: Callable[..., object]) -> str:
-    module, name = getattr(worker, "__module__", ""), getattr(worker, "__qualname__", "")
-    if module == "__main__" or getattr(sys.modules.get(module), name, None) is not worker:
-        raise ValueError(
-            f"worker must be a top-level function of an importable module, got {worker!r}. "
-            "Another process cannot see what a notebook or a function defines."
-        )
-    return f"{module}:{name}"
 
 
 def _check_options(world_size: int, device: str, timeout: float) -> None:

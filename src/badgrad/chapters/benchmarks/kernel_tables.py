@@ -10,13 +10,7 @@ from badgrad.bench.ops.cross_entropy import LOSSES
 from badgrad.bench.ops.swiglu import BLOCKS
 from badgrad.bench.results import OURS
 from badgrad.fixes import cross_entropy_kernels, swiglu_kernels
-from badgrad.measure.machine_code import Table, compile_apart, compiled_launches, summarise
-
-
-def kernel_tables() -> dict[str, Table]:
-    """A table for each op and width."""
-    tables: dict[str, Table] = compile_apart(__name__)
-    return tables
+from badgrad.measure.machine_code import Table, compiled_launches, summarise
 
 
 def _compile_all() -> Iterator[tuple[str, str, list[dict[str, Any]]]]:
@@ -33,13 +27,9 @@ def _compile_all() -> Iterator[tuple[str, str, list[dict[str, Any]]]]:
         yield "SwiGLU, 14336", name, launches
 
 
-def _main() -> None:
+if __name__ == "__main__":
     tables: dict[str, Table] = {}
     for title, name, launches in _compile_all():
         for direction, kernel in zip(["forward", "backward"], launches, strict=True):
             tables.setdefault(title, {})[f"{name}, {direction}"] = summarise(kernel)
     print(json.dumps(tables))
-
-
-if __name__ == "__main__":
-    _main()
