@@ -37,8 +37,8 @@ def run_ranks(
     """Call `worker(device, *args)` on every rank, and return the results in rank order.
 
     The worker gets its own `torch.device`, with the process group initialised: gloo on the CPU,
-    NCCL on CUDA. It travels by cloudpickle, as arguments and results do, so a cell may define it.
-    Tensors come back on the CPU. What a rank prints is shown only if it fails. No process
+    NCCL on CUDA. It travels by cloudpickle, as arguments and results do, so a cell may define
+    it. Tensors come back on the CPU. What a rank prints is shown only if it fails. No process
     outlives the call.
     """
     _check_options(world_size, device, timeout)

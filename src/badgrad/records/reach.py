@@ -44,7 +44,7 @@ class Reach:
         self._count(CELLS, self.parts[CELLS])
 
     def fingerprint(self) -> str:
-        counted = {
+        counted: dict[str, list[object]] = {
             module: [_digest(part) for part in parts if part in self.counted]
             for module, parts in self.parts.items()
         }
