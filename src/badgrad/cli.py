@@ -73,6 +73,9 @@ def make_parser() -> argparse.ArgumentParser:
     explain = add("explain", "Name the chapters that match a log or traceback.", "explain")
     explain.set_defaults(action="press.explain:explain", needs=["yaml"])
     explain.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: stdin")
+    repro = add("repro", "Print a case's standalone script.", "repro")
+    repro.set_defaults(action="press.repro:repro", needs=["yaml"])
+    repro.add_argument("slug", metavar="SLUG", help="the case")
 
     for command in listing, explain:
         command.add_argument("--json", action="store_true", help="print JSON")

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from badgrad.records.errors import BookError
 from badgrad.records.sources import home_of, module_source
 
+GAP = "\n\n\n"  # Between definitions. The formatter allows it nowhere else.
+CELL_LINES = 25
+
 
 @dataclass
 class Inliner:
@@ -36,7 +39,7 @@ class Inliner:
             key=lambda line: ("badgrad" in line, line.startswith("from"), line),
         )
         self.imports |= set(lines)
-        return "\n\n\n".join(filter(None, ["\n".join(lines), *texts]))
+        return GAP.join(filter(None, ["\n".join(lines), *texts]))
 
     def _definitions(self, module: str, names: set[str], needed: dict[str, str]) -> list[str]:
         source = module_source(module)
@@ -54,6 +57,17 @@ class Inliner:
         for node in body:
             needed |= {name: line for name, line in _imports(node).items() if name in used}
         return [_text(node, source.splitlines()) for node in chosen]
+
+
+def in_short_cells(code: str) -> list[str]:
+    """Expanded code, cut between definitions wherever a cell would grow too long."""
+    cells: list[str] = []
+    for part in code.split(GAP):
+        if cells and f"{cells[-1]}{GAP}{part}".count("\n") < CELL_LINES:
+            cells[-1] += GAP + part
+        else:
+            cells.append(part)
+    return cells
 
 
 def _defined(node: ast.stmt) -> set[str]:

@@ -1,5 +1,6 @@
 """Generate a chapter's notebook from its MyST source."""
 
+import copy
 import json
 import re
 import textwrap
@@ -8,8 +9,9 @@ import jupytext
 import nbformat
 from nbformat import NotebookNode
 
-from badgrad.press.book import REPRODUCTIONS, Book, Chapter, split_source
-from badgrad.press.inline import Inliner
+from badgrad.press.book import Book, Chapter, split_source
+from badgrad.press.header import insert_header
+from badgrad.press.inline import Inliner, in_short_cells
 from badgrad.press.pinned import recorded_results
 from badgrad.records.errors import BookError
 
@@ -40,15 +42,17 @@ def generate(chapter: Chapter) -> NotebookNode:
     if sum("parameters" in tags(cell) for cell in cells) != 1:
         raise BookError(f"{chapter.path.name} needs exactly one cell tagged parameters.")
     if chapter.kind == "case":
-        _insert_header(chapter, cells)
+        insert_header(chapter, cells)
     if chapter.needs or chapter.cpu_only:
         _insert_needs(chapter, notebook)
     inliner = Inliner()
     for number, cell in enumerate(code_cells(notebook), start=1):
         try:
-            _prepare_code(cell, inliner)
+            pieces = _prepare_code(cell, inliner)
         except (BookError, SyntaxError) as error:
             raise BookError(f"{chapter.path.name}, code cell {number}: {error}") from error
+        at = next(index for index, other in enumerate(notebook.cells) if other is cell)
+        notebook.cells[at : at + 1] = pieces
     if chapter.pinned:
         _insert_pinned_results(chapter, notebook.cells)
     for index, cell in enumerate(notebook.cells):
@@ -56,14 +60,19 @@ def generate(chapter: Chapter) -> NotebookNode:
     return notebook
 
 
-def _prepare_code(cell: NotebookNode, inliner: Inliner) -> None:
+def _prepare_code(cell: NotebookNode, inliner: Inliner) -> list[NotebookNode]:
     if "inline" in tags(cell):
-        cell.source = inliner.expand(cell.source)
+        cells = [
+            nbformat.v4.new_code_cell(code, metadata=copy.deepcopy(cell.metadata))
+            for code in in_short_cells(inliner.expand(cell.source))
+        ]
     else:
         inliner.note(cell.source)
-    if "gpu" in tags(cell):
+        cells = [cell]
+    for piece in cells if "gpu" in tags(cell) else []:
         # In the cell's own code, so that plain papermill and JupyterLab skip it too.
-        _guard(cell, "machine.gpu_or_skip()")
+        _guard(piece, "machine.gpu_or_skip()")
+    return cells
 
 
 def _guard(cell: NotebookNode, condition: str) -> None:
@@ -103,30 +112,6 @@ def _insert_pinned_results(chapter: Chapter, cells: list[NotebookNode]) -> None:
     cells[readers[0] : readers[0]] = [nbformat.v4.new_markdown_cell(note), data]
 
 
-def _insert_header(chapter: Chapter, cells: list[NotebookNode]) -> None:
-    """Put what the header says under the headings where a reader looks for it."""
-    labels = "; ".join(f"*{label}* ({REPRODUCTIONS[label]})" for label in chapter.reproduction)
-    sections = {
-        "Symptom": [
-            "\n".join(f"- {symptom}" for symptom in chapter.symptoms),
-            "\n".join(["```text", *chapter.errors, "```"]) if chapter.errors else "",
-        ],
-        "Quick fix": [chapter.quick_fix],
-        "Reproduce": [f"**Reproduction:** {labels}."],
-        "Sources": ["\n".join(f"- {report}" for report in chapter.reports)],
-    }
-    cells[0].source += f"\n\n**Affected:** {chapter.affected}. **Fixed:** {chapter.fixed}."
-    for heading, blocks in sections.items():
-        pattern = re.compile(rf"^## {heading} *$", re.MULTILINE)
-        cell = next(
-            (c for c in cells if c.cell_type == "markdown" and pattern.search(c.source)), None
-        )
-        if cell is None:
-            raise BookError(f"{chapter.path.name} needs the heading '## {heading}'.")
-        before, after = pattern.split(cell.source, maxsplit=1)
-        cell.source = before + "\n\n".join(filter(None, [f"## {heading}", *blocks])) + after
-
-
 def notebook_text(chapter: Chapter) -> str:
     """The file for notebooks/, whose links start from that folder."""
     notebook, root = generate(chapter), chapter.path.parents[2].resolve()
@@ -140,7 +125,7 @@ def notebook_text(chapter: Chapter) -> str:
 
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = re.sub(r"\]\(([\w./-]+\.md)", relink, cell.source)
+            cell.source = re.sub(r"\]\(([\w./-]+\.(?:md|py))", relink, cell.source)
         elif "answer" in tags(cell):
             cell.metadata["jupyter"] = {"source_hidden": True, "outputs_hidden": True}
     return str(nbformat.writes(notebook)) + "\n"

@@ -29,8 +29,10 @@ def compose(
 
     # A reader's own run, on their card or one that failed, is what they came to see.
     if record and freshness == "fresh" and not (on_gpu or failure):
-        outputs, status = record.outputs, f"Outputs were recorded on {_occasion(record)}."
-    status += _work_on_the_cpu(outputs)
+        outputs = record.outputs
+        status = f"Outputs were recorded on {_occasion(record)}.{_work_on_the_cpu(outputs)}"
+    elif on_gpu:
+        status += _work_on_the_cpu(outputs)
     if why := found.get("why_cpu"):
         status += f" This build ran the chapter on the CPU, because {why}."
     elif chapter.cpu_only:
@@ -54,7 +56,7 @@ def compose(
     return page
 
 
-def _work_on_the_cpu(outputs: list[list[Mapping[str, Any]]]) -> str:
+def _work_on_the_cpu(outputs: list[list[dict[str, Any]]]) -> str:
     marks = (o.get("metadata", {}).get("badgrad_on_the_cpu") for cell in outputs for o in cell)
     parts = "; ".join(dict.fromkeys(map(str, filter(None, marks))))
     return f" On the CPU, not the GPU: {parts}." if parts else ""

@@ -14,8 +14,9 @@ from badgrad.press.evidence import read_record
 from badgrad.press.execute import Runner, failure_of
 from badgrad.press.index import errors_script, index_sections, with_list
 from badgrad.press.pages import compose
+from badgrad.press.repro import script_link, script_path
 from badgrad.records.errors import BookError
-from badgrad.records.files import read_text
+from badgrad.records.files import read_text, write_whole
 
 JUPYTER_BOOK = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
 FAILED_PAGES = "failed-pages.txt"  # Only in a site that has any.
@@ -66,6 +67,8 @@ def _stage(book: Book, runner: Runner, source: Path) -> list[str]:
         staged = source / chapter.path.relative_to(book.root)
         staged.unlink()
         nbformat.write(page, staged.with_suffix(".ipynb"))
+        if script := script_path(chapter):  # Sphinx offers a linked file as a download.
+            write_whole((staged.parent / script_link(chapter)).resolve(), read_text(script))
     (source / "book/intro.md").write_text(with_list(book, source / "book/intro.md"), "utf-8")
     if (index := source / "book" / "symptoms.md").exists():
         index.write_text(read_text(index) + index_sections(book), encoding="utf-8")

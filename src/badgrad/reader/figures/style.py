@@ -9,8 +9,8 @@ import matplotlib as mpl
 from IPython.display import Image, display
 from matplotlib.figure import Figure
 
-INK, MUTED, PALE = "#1f2933", "#66727f", "#eef1f4"
-WRONG, WRONG_PALE, RIGHT = "#c2410c", "#ffedd5", "#1d6fb8"
+INK, MUTED, PALE = "#1f2933", "#66727f", "#dde2e8"
+WRONG, WRONG_PALE, RIGHT = "#c2410c", "#fed7aa", "#1d6fb8"
 
 
 @contextmanager

@@ -1,0 +1,60 @@
+"""Put what a case's header says, and its script, where a reader looks for them."""
+
+import re
+
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell, new_markdown_cell
+
+from badgrad.press.book import REPRODUCTIONS, Chapter
+from badgrad.press.repro import script_link, script_module, script_path
+from badgrad.records.errors import BookError
+from badgrad.records.files import read_text
+
+INSTALL = " (`badgrad` is this book's package: [install it](../intro.md#install).)"
+
+
+def insert_header(chapter: Chapter, cells: list[NotebookNode]) -> None:
+    cells[0].source += f"\n\n**Affected:** {chapter.affected}. **Fixed:** {chapter.fixed}."
+    remedies = chapter.quick_fix + _find(chapter, cells, "Quick fix")[2].split("\n## ")[0]
+    sections = {
+        "Symptom": [
+            "\n".join(f"- {symptom}" for symptom in chapter.symptoms),
+            "\n".join(["```text", *chapter.errors, "```"]) if chapter.errors else "",
+        ],
+        "Quick fix": [chapter.quick_fix + (INSTALL if "badgrad" in remedies else "")],
+        "Sources": ["\n".join(f"- {report}" for report in chapter.reports)],
+    }
+    for heading, blocks in sections.items():
+        index, before, after = _find(chapter, cells, heading)
+        cells[index].source = "\n\n".join(filter(None, [before, *blocks])) + after
+    _insert_reproduction(chapter, cells)
+
+
+def _insert_reproduction(chapter: Chapter, cells: list[NotebookNode]) -> None:
+    index, before, after = _find(chapter, cells, "Reproduce")
+    labels = "; ".join(f"*{label}* ({REPRODUCTIONS[label]})" for label in chapter.reproduction)
+    before += f"\n\n**Reproduction:** {labels}."
+    if (path := script_path(chapter)) is None:
+        cells[index].source = before + after
+        return
+    script = (
+        f"This script shows the bug and its remedy, with no GPU. Copy it, download "
+        f"[repro.py]({script_link(chapter)}), or print it with `badgrad repro {chapter.slug}`."
+        f"\n\n```python\n{read_text(path)}```\n\n`python repro.py` prints:"
+    )
+    run = new_code_cell(
+        "from badgrad.reader.standalone import run_script\n\n"
+        f'run_script("{script_module(chapter)}")',
+        metadata={"tags": ["remove-input"]},
+    )
+    rest = [new_markdown_cell(after.strip())] if after.strip() else []
+    cells[index : index + 1] = [new_markdown_cell(f"{before}\n\n{script}"), run, *rest]
+
+
+def _find(chapter: Chapter, cells: list[NotebookNode], heading: str) -> tuple[int, str, str]:
+    """The cell that has the heading, its text to the heading's end, and the rest."""
+    for index, cell in enumerate(cells):
+        found = re.search(rf"^## {heading} *$", cell.source, re.MULTILINE)
+        if found and cell.cell_type == "markdown":
+            return index, cell.source[: found.end()], cell.source[found.end() :]
+    raise BookError(f"{chapter.path.name} needs the heading '## {heading}'.")
