@@ -32,7 +32,7 @@ def draw_magnitudes(
         axes = canvas.subplots()
         zones = {
             "becomes 0": (float(edges[0]), smallest / 2, WRONG_PALE),
-            "loses digits": (smallest / 2, normal, "#fff8ee"),
+            "loses digits": (smallest / 2, normal, "#ffecd4"),
             "full precision": (normal, largest, "white"),
             "inf": (largest, float(edges[-1]), WRONG_PALE),
         }
