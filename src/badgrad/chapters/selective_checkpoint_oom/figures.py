@@ -67,7 +67,7 @@ def _draw_limit(axes: Axes, usable: float, capacity: float) -> None:
 
 def draw_block(traces: Mapping[str, Sequence[Output]]) -> None:
     """One row of bars for each policy, and one bar for each tensor that forward allocates."""
-    fates = {"kept for backward": WRONG, "computed again": RIGHT, "freed": "#c3cad2"}
+    fates = {"kept for backward": WRONG, "computed again": RIGHT, "freed": "#8d98a5"}
     kept, rerun, freed = fates.values()
     with figure(5.4) as canvas:
         rows = canvas.subplots(len(traces), sharex=True, sharey=True)
