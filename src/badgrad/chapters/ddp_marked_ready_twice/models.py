@@ -1,6 +1,6 @@
 """Checkpointed models, and the ways of calling them that DistributedDataParallel minds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ class Run:
     reentrant: bool | None = True  # None turns checkpointing off.
     routes: tuple[str, ...] = ("01", "01", "01")  # For each step, the blocks that it calls.
     forwards: int = 1  # Before each backward, on equal parts of the batch.
-    microbatches: tuple[int, ...] = (1, 1, 1)  # For each step. Only the last synchronises.
+    microbatches: tuple[int, ...] = (1, 1, 1)  # For each step. Only the last one all-reduces.
     trained: tuple[str, ...] = ("",)  # How the names of the trained parameters begin.
     lora: bool = False  # Use a Llama with LoRA adapters instead.
     find_unused_parameters: bool = False
@@ -35,8 +35,10 @@ class Routed(LanguageModel):
         x = self.embed(characters) + self.positions
         x.requires_grad_()  # Or a frozen embedding would cut off the checkpointed blocks.
         for block in (self.blocks[int(index)] for index in route):
-            plain = self.reentrant is None
-            x = block(x) if plain else checkpoint(block, x, use_reentrant=self.reentrant)
+            if self.reentrant is None:
+                x = block(x)
+            else:
+                x = checkpoint(block, x, use_reentrant=self.reentrant)  # True is the bug.
         logits: Tensor = self.head(self.norm(x))
         return logits
 
@@ -84,14 +86,3 @@ def average_gradients(model: nn.Module) -> None:
     dist.all_reduce(flat)
     for parameter, grad in zip(trained, flat.split([p.numel() for p in trained]), strict=True):
         parameter.grad = grad.view_as(parameter)
-
-
-def exact_gradients(run: Run, data: Tensor) -> list[Tensor]:
-    """Each step's gradient from one process, with no checkpoint and the batch in one piece."""
-    plain = replace(run, reentrant=None, forwards=1)
-    model, gradients = build(plain), []
-    for route, windows in zip(run.routes, data, strict=False):
-        model.zero_grad()
-        loss_of(model, windows, plain, route).backward()
-        gradients.append(flat_gradient(model))
-    return gradients
