@@ -10,7 +10,7 @@ from badgrad.reader.figures.style import INK, MUTED, PALE, RIGHT, WRONG, figure
 
 def draw_token_weights(panels: Mapping[str, Tensor]) -> None:
     """Each panel is (rows, tokens), with 1 for an equal share and 0 for an ignored token."""
-    colours = LinearSegmentedColormap.from_list("", [RIGHT, "#b8c0c9", WRONG])
+    colours = LinearSegmentedColormap.from_list("", [RIGHT, "#8793a0", WRONG])
     with figure(3.0) as canvas:
         row = canvas.subplots(1, len(panels), squeeze=False)[0]
         for axes, (title, weights) in zip(row, panels.items(), strict=True):

@@ -1,6 +1,6 @@
-"""Ways to accumulate a step's gradient, and a worker that runs them on data-parallel ranks."""
+"""Ways to accumulate a step's gradient, in one process or on data-parallel ranks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 import torch
@@ -8,8 +8,6 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-
-from badgrad.reader.language_model import LanguageModel
 
 Batch = tuple[Tensor, Tensor]  # Inputs and their labels, each (rows, tokens).
 
@@ -22,7 +20,7 @@ def loss_of(model: nn.Module, batch: Batch, reduction: str) -> Tensor:
 def mean_of_means(model: nn.Module, microbatches: Sequence[Batch]) -> Tensor:
     losses = []
     for batch in microbatches:
-        loss = loss_of(model, batch, "mean") / len(microbatches)
+        loss = loss_of(model, batch, "mean") / len(microbatches)  # The bug.
         loss.backward()
         losses.append(loss.detach())
     return torch.stack(losses).sum()
@@ -60,19 +58,3 @@ def token_mean_across_ranks(
 
 def flat_gradient(model: nn.Module) -> Tensor:
     return torch.cat([p.grad.ravel() for p in model.parameters() if p.grad is not None])
-
-
-def loop_gradients(
-    device: torch.device, splits: dict[str, list[list[Batch]]]
-) -> dict[str, dict[str, Tensor]]:
-    """Each loop's gradient under DDP, for each split: a list of microbatches for each rank."""
-    model = DistributedDataParallel(LanguageModel().to(device))
-    loops: list[Callable[..., Tensor]] = [mean_of_means, token_mean, token_mean_across_ranks]
-    results: dict[str, dict[str, Tensor]] = {name: {} for name in splits}
-    for name, shares in splits.items():
-        mine = [(x.to(device), labels.to(device)) for x, labels in shares[dist.get_rank()]]
-        for loop in loops:
-            model.zero_grad()
-            loop(model, mine)
-            results[name][loop.__name__] = flat_gradient(model)
-    return results

@@ -1,7 +1,6 @@
 """One step of the real transformers Trainer on the CPU, alone or on each of several ranks."""
 
 import gc
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +13,6 @@ import transformers
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 from transformers import PrinterCallback, Trainer, TrainingArguments
-
-from badgrad.chapters.accumulation_mean_of_means.loops import Batch, loop_gradients
 
 Rows = list[dict[str, Tensor]]
 
@@ -91,36 +88,3 @@ def token_loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor) -> Tens
 def next_token_loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor) -> Tensor:
     """For a causal model, whose position i predicts label i + 1."""
     return token_loss(outputs, F.pad(labels[:, 1:], (0, 1), value=-100), num_items_in_batch)
-
-
-class DividingTrainer(Trainer):
-    """Overrides `compute_loss` with a loss that is right in one process."""
-
-    def compute_loss(
-        self,
-        model: nn.Module,
-        inputs: dict[str, Any],
-        return_outputs: bool = False,
-        num_items_in_batch: Any = None,
-    ) -> Any:
-        outputs = model(input_ids=inputs["input_ids"])
-        loss = next_token_loss(outputs, inputs["labels"], num_items_in_batch)
-        return (loss, outputs) if return_outputs else loss
-
-
-def on_ranks(
-    device: torch.device, splits: dict[str, list[list[Batch]]], rows: Rows
-) -> tuple[dict[str, dict[str, Tensor]], dict[str, Tensor]]:
-    """The plain loops' gradients, and then Trainer's for a Llama, in one start of the ranks."""
-    # Without this, accelerate takes the ranks for several machines.
-    os.environ["LOCAL_WORLD_SIZE"] = str(dist.get_world_size())
-    setups: dict[str, dict[str, Any]] = {
-        "its own loss": {},
-        "`average_tokens_across_devices=False`": {"average_tokens_across_devices": False},
-        "`compute_loss_func`": {"loss_func": next_token_loss},
-        "`compute_loss`, dividing by the count": {"trainer": DividingTrainer},
-    }
-    return loop_gradients(device, splits), {
-        name: trainer_step(tiny("LlamaForCausalLM"), rows, 2, **options)[1]
-        for name, options in setups.items()
-    }
