@@ -9,7 +9,7 @@ from matplotlib.patches import Patch, Rectangle
 from badgrad.chapters.checkpointing.step_trace import Op
 from badgrad.reader.figures.style import INK, MUTED, PALE, RIGHT, WRONG, WRONG_PALE, figure
 
-COLOURS = {"forward": "#8fbbe3", "recomputation": WRONG, "backward": "#c3cad2"}
+COLOURS = {"forward": "#8fbbe3", "recomputation": WRONG, "backward": "#9aa5b1"}
 CALLS = {0: "", 1: "yours", 2: "a nested one"}
 
 
