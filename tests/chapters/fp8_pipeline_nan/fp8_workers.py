@@ -9,12 +9,13 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 
 from badgrad import Fp8Linear
-from badgrad.chapters.fp8_pipeline_nan.schedules import run_jobs
+from badgrad.chapters.fp8_pipeline_nan.schedules import LAYERS, run_jobs
 
 
 def everything(device, jobs):
     """One launch serves all the tests, since starting ranks costs more than running them."""
     mesh = init_device_mesh(device.type, (2,))
+    jobs = {key: (LAYERS[layer], setup) for key, (layer, setup) in jobs.items()}
     return run_jobs(device, jobs) | {"FSDP": under_fsdp(mesh), "DTensor": under_dtensor(mesh)}
 
 

@@ -97,7 +97,7 @@ class FaultyLinear(DelayedLinear):
         if torch.is_grad_enabled():  # A backward will follow, and it needs the transpose.
             weight8.copy_(to_fp8(self.weight, scale).view(torch.uint8))
             self.cache_t.copy_(weight8.T)
-        else:
+        else:  # BUG: this makes a new tensor, and leaves self.cache unfilled.
             weight8 = to_fp8(self.weight, scale).view(torch.uint8)
         return weight8
 

@@ -6,13 +6,13 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch, Rectangle
 
 from badgrad.chapters.fp8_pipeline_nan.replay import Slot
-from badgrad.reader.figures.style import INK, MUTED, PALE, RIGHT, WRONG, figure
+from badgrad.reader.figures.style import INK, MUTED, RIGHT, WRONG, figure
 
 # Meaning, fill and text colour.
 LOOKS = {
-    "F": ("F: forward", "#cfe3f6", INK),
+    "F": ("F: forward", "#a9cdf0", INK),
     "R": ("R: recomputation", RIGHT, "white"),
-    "B": ("B: backward", PALE, MUTED),
+    "B": ("B: backward", MUTED, "white"),
     "unfilled": ("reads the unfilled cache", WRONG, "white"),
 }
 

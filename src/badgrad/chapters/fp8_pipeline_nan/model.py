@@ -9,7 +9,6 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
-from torch.utils.checkpoint import checkpoint
 
 TOKENS, WIDTH = 32, 32  # Of one microbatch.
 NAN_BYTE = 0xFF
@@ -80,8 +79,8 @@ class SumOverRanks(torch.autograd.Function):
         return grad, None
 
 
-class Stage(nn.Module):
-    """A residual MLP that counts microbatches, checkpoints itself, and logs what it runs."""
+class LoggedMlp(nn.Module):
+    """The weights of a residual MLP, and a way to run it that logs each pass."""
 
     def __init__(
         self, index: int, layer: LayerType, setup: Setup, trace: list[Event], sharded: bool
@@ -110,31 +109,16 @@ class Stage(nn.Module):
             cache.zero_()
         return module
 
-    def forward(self, x: Tensor) -> Tensor:
-        microbatch = self.calls % self.setup.microbatches
-        self.calls += 1
-        phases = iter(["forward", "recompute"] if self.setup.recompute else ["plain"])
-
-        def body(x: Tensor) -> Tensor:
-            return self._traced(x, microbatch, next(phases))
-
-        x = x if self.embed is None else x @ self.embed
-        if not self.setup.recompute:
-            return body(x)
-        y: Tensor = checkpoint(body, x, use_reentrant=self.setup.recompute == "reentrant")
-        return y
-
-    def _traced(self, x: Tensor, microbatch: int, phase: str) -> Tensor:
+    def mlp(self, x: Tensor, microbatch: int, first: bool, phase: str) -> Tensor:
         again = phase == "recompute"
-        first = microbatch == 0 and not (again and self.setup.flag_clears_itself)
         unfilled = not first and any(bool((c == NAN_BYTE).all()) for c in caches(self.up)[:1])
         self.trace.append(Event("R" if again else "F", self.index, microbatch, unfilled))
-        y = self._mlp(x, first, phase)
+        y = self._residual(x, first, phase)
         if y.requires_grad:
             y.register_hook(lambda _: self.trace.append(Event("B", self.index, microbatch)))
         return y
 
-    def _mlp(self, x: Tensor, first: bool, phase: str) -> Tensor:
+    def _residual(self, x: Tensor, first: bool, phase: str) -> Tensor:
         flags = () if isinstance(self.up, nn.Linear) else (first, phase)
         hidden = SumOverRanks.apply(x, False) if self.sharded else x
         hidden = self.down(nn.functional.gelu(self.up(hidden, *flags)), *flags)
@@ -143,7 +127,7 @@ class Stage(nn.Module):
 
 
 def train(
-    stages: Sequence[Stage], step: Step, device: torch.device, follow: Run | None = None
+    stages: Sequence[LoggedMlp], step: Step, device: torch.device, follow: Run | None = None
 ) -> Run:
     """Fit a fixed random function. With `follow`, each step starts from that run's weights."""
     setup, trace = stages[0].setup, stages[0].trace
@@ -166,3 +150,12 @@ def train(
     return Run(
         torch.tensor(losses), torch.stack(grads).cpu(), torch.stack(weights).cpu(), [events]
     )
+
+
+def gather(run: Run) -> Run:
+    """Join the two ranks' runs. The losses are those of the last rank."""
+    runs: list[Any] = [None, None]
+    dist.all_gather_object(runs, run)
+    grads = torch.cat([run.grads for run in runs], dim=1)
+    weights = torch.cat([run.weights for run in runs], dim=1)
+    return Run(runs[-1].losses, grads, weights, [run.traces[0] for run in runs])

@@ -8,15 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from badgrad.chapters.fp8_pipeline_nan.model import (
-    TOKENS,
-    Event,
-    LayerType,
-    Run,
-    Setup,
-    Stage,
-    train,
-)
+from badgrad.chapters.fp8_pipeline_nan.model import TOKENS, Event, LayerType, Run, Setup, train
+from badgrad.chapters.fp8_pipeline_nan.schedules import Stage
 
 
 class Slot(NamedTuple):
