@@ -1,4 +1,7 @@
-"""One compiled training step of an attention layer under FSDP, as each rank runs it."""
+"""One compiled training step of an attention layer under FSDP, as each rank runs it.
+
+The page shows these definitions, and sends its own copy of them to the ranks.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,6 +88,7 @@ def train_step(run: Run, x: Tensor, upstream: Tensor) -> Step:
     return Step(weights, out.detach(), {"x": x.grad} | whole_grads(), backend.graphs)
 
 
+# The model, and a function that collects its whole gradients.
 Sharded = tuple[Callable[[Tensor], Tensor], Callable[[], dict[str, Tensor]]]
 
 

@@ -1,0 +1,59 @@
+"""An attention op with no fake implementation silently splits a compiled layer in two.
+
+This is the bug as today's torch shows it. It needs neither FSDP nor bfloat16. The op is
+registered as xformers 0.0.22 registered its own: with a schema and a Python kernel.
+"""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+@torch.compiler.disable  # Stands for a CUDA extension, which the compiler cannot read.
+def vendor_kernel(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    scores = q @ k.mT / q.shape[-1] ** 0.5
+    future = torch.ones_like(scores, dtype=torch.bool).triu(1)
+    return scores.masked_fill(future, -torch.inf).softmax(-1) @ v
+
+
+library = torch.library.Library("vendor", "DEF")
+library.define("attention(Tensor q, Tensor k, Tensor v) -> Tensor")
+library.impl("attention", vendor_kernel, "CPU")  # BUG: no fake implementation goes with it.
+
+
+def pytorch_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)  # REMEDY: PyTorch's own op.
+
+
+def compile_and_run(attend: Callable[..., Tensor]) -> tuple[Tensor, int]:
+    """Return a compiled attention layer's output, and how many graphs the compiler made."""
+    torch.manual_seed(0)
+    qkv, out, x = nn.Linear(32, 3 * 32), nn.Linear(32, 32), torch.randn(2, 10, 32)
+    graphs = []
+
+    def layer(x: Tensor) -> Tensor:
+        q, k, v = qkv(x).chunk(3, dim=-1)
+        return out(attend(q, k, v))
+
+    def note_graph(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Callable:
+        graphs.append(graph)
+        return graph.forward
+
+    torch.compiler.reset()
+    return torch.compile(layer, backend=note_graph)(x), len(graphs)
+
+
+if __name__ == "__main__":
+    vendor_output, vendor_graphs = compile_and_run(torch.ops.vendor.attention)
+    fixed_output, fixed_graphs = compile_and_run(pytorch_attention)
+    same_output = torch.allclose(fixed_output, vendor_output, atol=1e-5)
+
+    print(f"graphs with the vendor's op:     {vendor_graphs}")
+    print(f"graphs with PyTorch's attention: {fixed_graphs}")
+    print(f"same output: {same_output}")
+
+    assert vendor_graphs == 2, "the vendor's op splits the layer"
+    assert fixed_graphs == 1, "with PyTorch's attention, the layer is one graph"
+    assert same_output, "both compute the same attention"
