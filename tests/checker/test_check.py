@@ -14,10 +14,8 @@ from torch import nn
 import badgrad
 from badgrad.chapters.check_your_kernel.specimens import SPECIMENS, Layer, leaf
 from badgrad.checker import run
-from badgrad.checker.probes import PROBES
+from checking import EAGER
 from support import run_python
-
-EAGER = [name for name in PROBES if name not in ("compile", "reference")]
 
 
 def stateful_model():
@@ -58,7 +56,7 @@ def test_nothing_changes_and_a_live_graph_survives(way):
     before = everything(model, x)
     report = badgrad.check(WAYS[way](model), (x,), probes=EAGER)
     assert everything(model, x) == before
-    assert {finding.probe for finding in report.findings} == {"checkpoint"}, report
+    assert report.ok and "batch norm" in str(report), report
     live.backward()
 
 
@@ -121,7 +119,7 @@ def test_a_loud_refusal_is_not_checked_rather_than_found():
 def test_code_that_cannot_be_repeated_passes_no_comparison():
     source = itertools.count(1)  # Out of the reach of any seed.
     report = badgrad.check(lambda x: x * next(source), leaf(9), probes=["strides"])
-    assert report.ok and "differs between equal" in report.not_checked["strides"]
+    assert not report.ok and "differs between equal" in report.not_checked["strides"]
 
 
 def test_nested_inputs_and_outputs():
@@ -167,7 +165,7 @@ def test_reference():
     assert "reference" in against(None).not_checked
 
 
-def test_it_costs_about_a_hundred_passes():
+def test_it_costs_about_three_hundred_passes():
     model, calls = nn.TransformerDecoderLayer(8, 2, 16), []
 
     def counted(*args):
@@ -175,7 +173,7 @@ def test_it_costs_about_a_hundred_passes():
         return model(*args)
 
     assert badgrad.check(counted, (leaf(4, 8), leaf(5, 8)), probes=EAGER).ok
-    assert 50 < len(calls) <= 100
+    assert 200 < len(calls) <= 300
 
 
 def test_only_a_long_run_shows_progress(capsys, monkeypatch):

@@ -17,10 +17,9 @@ from badgrad.chapters.check_your_kernel.specimens import (
     leaf,
     saving,
 )
-from badgrad.checker.probes import PROBES
+from checking import EAGER, made
 from support import DEVICE, ROOT
 
-EAGER = [name for name in PROBES if name not in ("compile", "reference")]
 FOUND_BY = {
     "forward overwrites its input": "writes",
     "backward overwrites its incoming gradient": "writes",
@@ -70,11 +69,6 @@ CHAPTERS = {
 }
 
 
-def made(make, *args):
-    with torch.device(DEVICE):
-        return make(*args)
-
-
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_a_fault_is_found_by_its_probe_alone(name):
     report = badgrad.check(*made(SPECIMENS[name], True), probes=[FOUND_BY[name]])
@@ -117,8 +111,13 @@ def declared_write(ctx, x):
     return x
 
 
+def permuted():
+    linear, order = nn.Linear(8, 8), torch.tensor([6, 7, 0, 3, 1, 2, 5, 4])
+    return lambda x: linear(x[:, order]), (leaf(3, 8),)
+
+
 CORRECT = {
-    "dropout": lambda: around(F.dropout),
+    "dropout": lambda: (nn.Sequential(nn.Linear(6, 6), nn.Dropout()), (leaf(8, 6),)),
     "rounding estimator": lambda: around(through(lambda x: (8 * x).round() / 8)),
     "sign estimator": lambda: around(saving(torch.sign, lambda g, x: g * (x.abs() < 1))),
     "spike estimator": lambda: around(saving(lambda x: (x > 0).to(x), lambda g, x: g)),
@@ -141,6 +140,13 @@ CORRECT = {
                          (leaf(4, 8).bfloat16(),)),
     "float16": lambda: (nn.LayerNorm(8).half(), (leaf(4, 8).half(),)),
     "float64": lambda: (nn.GRU(4, 4).double(), (leaf(3, 4).double(),)),
+    "dropout for sampling": lambda: around(lambda x: F.dropout(x, training=True)),
+    "a bounded domain": lambda: (lambda x: (2 - x.square()).acosh(), (leaf(4, 6) / 9,)),
+    "a permutation": permuted,
+    "a norm of its own": lambda: (
+        saving(lambda x: x / x.norm(), lambda g, x: (g - x * (g @ x) / (x @ x)) / x.norm()),
+        (leaf(8),),
+    ),
     "no gradients": lambda: (torch.argsort, (torch.randn(5),)),
 }  # fmt: skip
 

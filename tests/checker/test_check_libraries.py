@@ -8,10 +8,8 @@ import torch
 
 import badgrad
 from badgrad.chapters.check_your_kernel.specimens import leaf
-from badgrad.checker.probes import PROBES
+from checking import EAGER, found_by
 from support import DEVICE
-
-EAGER = [name for name in PROBES if name not in ("compile", "reference")]
 
 FIXES = {
     "cross_entropy": lambda: (badgrad.cross_entropy, (leaf(2, 9), torch.tensor([7, 2]))),
@@ -40,7 +38,7 @@ def checkpointed(mode):
 def test_every_fix_passes(name):
     with torch.device(DEVICE):
         fn, args = FIXES[name]()
-    report = badgrad.check(fn, args)
+    report = badgrad.check(fn, args, seconds=900)
     assert report.ok, report
     refused = {probe for probe, reason in report.not_checked.items() if "it raises" in reason}
     assert refused <= {"second_backward"}, report  # Selective checkpointing allows only one.
@@ -66,31 +64,41 @@ LIGER = {
 def test_ligers_live_faults_are_found(name):
     pytest.importorskip("liger_kernel")
     from badgrad.chapters.check_your_kernel.liger_kernels import liger_kernels
-    from badgrad.reader.liger import runnable_on
 
-    with runnable_on(DEVICE):
-        report = badgrad.check(*liger_kernels(DEVICE)[name], probes=LIGER[name])
+    report = badgrad.check(*liger_kernels(DEVICE)[name], probes=LIGER[name], seconds=600)
     assert {finding.probe for finding in report.findings} == LIGER[name], report
 
 
-def test_a_hugging_face_model():
+SIZES = {
+    "vocab_size": 32, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2,
+    "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8, "pad_token_id": 0,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2", "llama", "gemma2", "mixtral", "mamba"])
+def test_a_padded_hugging_face_model(family):
     transformers = pytest.importorskip("transformers")
-    config = transformers.LlamaConfig(
-        vocab_size=32, hidden_size=16, intermediate_size=32, num_hidden_layers=2,
-        num_attention_heads=2, num_key_value_heads=1,
-    )  # fmt: skip
-    model = transformers.LlamaForCausalLM(config).to(DEVICE)
-    tokens = torch.randint(32, (2, 7), device=DEVICE)
-    report = badgrad.check(model, (tokens,), {"labels": tokens}, probes=EAGER)
-    assert report.ok and not report.not_checked, report
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **SIZES)
+    model = transformers.AutoModel.from_config(config).to(DEVICE).train()
+    tokens = torch.tensor([[5, 6, 7, 8, 11, 0, 0], [9, 3, 4, 12, 0, 0, 0]], device=DEVICE)
+    batch = {"input_ids": tokens, "attention_mask": (tokens != 0).long()}
+    report = badgrad.check(model, (), batch, probes=EAGER, seconds=600)
+    assert report.ok, report
+
+
+def test_torchaos_fp8_training():
+    float8 = pytest.importorskip("torchao.float8")
+    model = torch.nn.Sequential(torch.nn.Linear(16, 16)).to(DEVICE)
+    float8.convert_to_float8_training(model, config=float8.Float8LinearConfig(emulate=True))
+    report = badgrad.check(model, torch.randn(16, 16, device=DEVICE), probes=EAGER, seconds=600)
+    assert report.ok, report
 
 
 QUICK = (
     "BatchNorm2d", "CTCLoss", "Conv2d", "CrossEntropyLoss", "Embedding", "GroupNorm", "LSTM",
     "MaxPool2d", "MultiheadAttention", "RMSNorm", "TransformerEncoderLayer",
 )  # fmt: skip
-# Each is explained in "Check your own kernel".
-EXPLAINED = {"BatchNorm": {"checkpoint"}, "CTCLoss": {"derivative"}}
 
 
 def test_pytorchs_own_modules():
@@ -98,11 +106,12 @@ def test_pytorchs_own_modules():
     pytest.importorskip("expecttest")
     from torch.testing._internal.common_modules import module_db
 
-    found, expected = {}, {}
+    reports = {}
     for info in module_db:
         name = info.name.removeprefix("nn.")
         if name not in QUICK and not os.environ.get("BADGRAD_ALL_MODULES"):
             continue
+        torch.manual_seed(0)
         samples = info.module_inputs_func(
             info, device=DEVICE, dtype=torch.float32, requires_grad=True, training=True
         )
@@ -110,8 +119,7 @@ def test_pytorchs_own_modules():
         module = info.module_cls(*build.args, **build.kwargs).to(DEVICE, torch.float32)
         if info.is_lazy:
             module(*call.args, **call.kwargs)
-        report = badgrad.check(module, call.args, call.kwargs, probes=EAGER)
-        found[name] = {finding.probe for finding in report.findings}
-        expected[name] = next((v for k, v in EXPLAINED.items() if name.startswith(k)), set())
-    assert set(QUICK) <= set(found)
-    assert found == expected
+        reports[name] = badgrad.check(module, call.args, call.kwargs, probes=EAGER)
+    assert set(QUICK) <= set(reports)
+    # Some samples lie outside their module's domain, and give NaN.
+    assert not {name: r for name, r in reports.items() if found_by(r) - {"finite"}}

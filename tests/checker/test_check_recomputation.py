@@ -8,12 +8,10 @@ import pytest
 import torch
 import torch._functorch.config
 import torch.nn.functional as F
-from torch import nn
-from torch.nn.utils.parametrizations import spectral_norm
 from torch.utils.checkpoint import checkpoint
 
 import badgrad
-from badgrad.chapters.check_your_kernel.specimens import SPECIMENS, leaf, saving
+from badgrad.chapters.check_your_kernel.specimens import SPECIMENS, Layer, leaf, saving
 from support import DEVICE
 
 MASK, STATE = "recompute-dropout-mask", "recompute-side-effects"
@@ -38,9 +36,14 @@ def private_dropout():
     return lambda x: x * (torch.rand(x.shape, generator=generator, device=x.device) < 0.5)
 
 
+def counting(body):
+    layer = Layer(lambda layer, x: body(x, float(layer.calls.add_(1))))
+    layer.register_buffer("calls", torch.zeros(()))
+    return layer
+
+
 def test_a_gradient_spoilt_by_state_is_not_blamed_on_a_mask():
-    layer = spectral_norm(nn.Linear(6, 6))
-    nn.init.normal_(layer.parametrizations.weight.original)
+    layer = counting(lambda x, calls: (x * calls).sin())
     assert chapters(layer) == {("gradient", STATE), ("buffer", STATE)}
 
 
@@ -59,7 +62,7 @@ def test_a_crash_with_neither_cause_keeps_its_chapter():
 
 
 def test_a_mask_and_a_buffer_in_one_block_are_told_apart():
-    norm, dropout = nn.BatchNorm1d(6), private_dropout()
+    norm, dropout = counting(lambda x, calls: x.sin()), private_dropout()
     assert chapters(lambda x: dropout(norm(x))) == {("gradient", MASK), ("buffer", STATE)}
 
 

@@ -1,20 +1,25 @@
-"""What probes share: the plain result, its measured noise, and the record of what they find."""
+"""What probes share: the plain result, and how far each tensor may differ from it."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 
-from badgrad.checker.modes import Watch
-from badgrad.checker.private import interpreted_launches
+from badgrad.checker.blame import is_theirs
+from badgrad.checker.influence import LIVE, Influence, Marks
+from badgrad.checker.ledger import Ledger
 from badgrad.checker.report import Finding, describe
-from badgrad.checker.state import generators
-from badgrad.checker.subject import GRADIENT, Results, Subject, Tensors, copies
-from badgrad.checker.tensors import another, distance, is_real, jitter, norm, relative, rms
+from badgrad.checker.state import generators, is_stock
+from badgrad.checker.subject import GRADIENT, Results, Subject, Tensors, copies, graph_nodes
+from badgrad.checker.tensors import another, distance, has_values, last_bit, norm, relative, rms
 
 Observed = Mapping[str, Tensor | None]
+# A least relative tolerance: for all, for the tensors that each mark reaches, or by name.
+Floor = float | Mapping[str, float] | Callable[[str], float]
 MARGIN = 6  # A difference counts when it is this many times the measured noise.
 FLOORS = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 2e-2}
 
@@ -23,45 +28,55 @@ class NotCheckedError(Exception):
     """A probe cannot decide. The message is the reason."""
 
 
+class NotApplicableError(Exception):
+    """The code has nothing of the kind that a probe tests. The message says what it lacks."""
+
+
 class Lab:
-    def __init__(self, subject: Subject, first: Results, reference: object) -> None:
-        self.subject, self.first, self.reference = subject, first, reference
-        self.findings: list[Finding] = []
-        self.skipped: dict[str, dict[str, list[str]]] = {}
-        self.probe = self.trigger = self.call = ""
+    """With a `variation` the example is ours, so what cannot be tried on it goes unsaid."""
+
+    def __init__(self, subject: Subject, ledger: Ledger, variation: str = "") -> None:
+        self.subject, self.ledger, self.variation = subject, ledger, variation
+        self.trigger = ""
+        self.first: Results = {}
+        self.given: Mapping[str, Any] = {}  # The reference and the promises.
+        self.variants: dict[object, Lab | None] = {}
         self.survey()
         self.calibrate()
 
     def survey(self) -> None:
         """Learn what kind of code this is."""
-        subject, self.ops = self.subject, Watch()
+        subject, influence = self.subject, Influence()
+
+        def call(inputs: Tensors) -> Tensors:
+            state = (saved.tensor for saved in subject.state.tensors.values())
+            influence.add([*inputs.values(), *state], [LIVE])
+            return subject.call(inputs)
+
         subject.reset()
-        with interpreted_launches() as launches:
-            with self.ops:
-                forward = subject.forward()
+        with subject.kernels.listening(influence.mix), influence:
+            forward = subject.forward(call=call)
             self.random = any(
                 not torch.equal(g.get_state(), g.manual_seed(0).get_state())
                 for g in generators()
             )
-            self.differentiable = [n for n, t in forward.outputs.items() if t.requires_grad]
+            nodes = graph_nodes(forward.outputs)
             results = subject.finish(forward)
-        self.interpreted = bool(launches)
+        self.ops = influence.ops
+        self.marks: dict[str, Marks] = {
+            name: influence.of(tensor)
+            for name, tensor in (results | subject.buffers()).items()
+            if tensor is not None
+        }
+        self.differentiable = [n for n, t in forward.outputs.items() if t.requires_grad]
+        self.has_own_backward = any(isinstance(node, BackwardCFunction) for node in nodes)
         # A leaf is no weight if each call makes it anew, or if it fed an earlier computation.
         for name in [name for name in subject.weights if name.startswith("captured")]:
             if subject.shares_a_graph or results[GRADIENT + name] is None:
                 del subject.weights[name]
-        tensors = (
-            *subject.values.values(),
-            *subject.weights.values(),
-            *forward.outputs.values(),
-        )
+        tensors = *subject.values.values(), *subject.weights.values(), *forward.outputs.values()
         self.device = "cuda" if any(tensor.is_cuda for tensor in tensors) else "cpu"
-        dtypes = self.ops.dtypes | {tensor.dtype for tensor in tensors}
-        known = [dtype for dtype in FLOORS if dtype in dtypes]
-        self.dtype = known[-1] if known else torch.float32
-        # A GPU may choose TF32 for one layout or kernel and not for another, in float32 alone.
-        tf32 = self.device == "cuda" and self.dtype == torch.float32
-        self.floor = 2e-3 if tf32 else FLOORS[self.dtype]
+        self.dtype = narrowest(frozenset().union(*self.marks.values()), torch.float32)
 
     def calibrate(self) -> None:
         """Measure how far results move between equal runs, and when the last bit changes."""
@@ -73,48 +88,92 @@ class Lab:
             self.note_noise(subject.run())
         self.unrepeatable = [
             name
-            for name, noise in self.noise.items()
-            if noise > 0.05 * norm(self.plain.get(name)) + self.dust(name, self.plain)
-            and name in self.plain
+            for name, tensor in self.plain.items()
+            if self.noise[name] > 0.05 * norm(tensor) + self.dust(name, self.plain)
         ]
-        subject.reset()
-        try:
+        with self.varying(""):  # The code may validate its input to the last bit.
+            subject.reset()
             forward = subject.forward(last_bit(subject.values))
-            self.note_noise(subject.finish(forward, last_bit(subject.upstream(forward))))
-        except Exception:  # The code validates its input to the last bit.
-            return
+            results = subject.finish(forward, last_bit(subject.upstream(forward)))
+            self.note_noise(results, finite_only=True)
 
-    def note_noise(self, results: Results) -> None:
+    def note_noise(self, results: Results, finite_only: bool = False) -> None:
         got = {**results, **self.subject.buffers()}
         for name, want in {**self.plain, **self.plain_buffers}.items():
-            self.noise[name] = max(self.noise.get(name, 0), distance(got.get(name), want))
+            gap = distance(got.get(name), want)
+            if math.isfinite(gap) or not finite_only:
+                self.noise[name] = max(self.noise.get(name, 0), gap)
+
+    @property
+    def interpreted(self) -> bool:
+        return bool(self.subject.kernels.interpreted)
+
+    def is_all_stock(self) -> bool:
+        fn = self.subject.fn
+        if self.has_own_backward or not isinstance(fn, torch.nn.Module):
+            return False
+        return all(map(is_stock, fn.modules()))
+
+    def half_dtype(self) -> torch.dtype:
+        return torch.float16 if self.interpreted else torch.bfloat16
 
     def other_values(self) -> Tensors:
         return {name: another(t, name).detach() for name, t in self.subject.values.items()}
 
-    def dust(self, name: str, want: Observed, floor: float = 0.0) -> float:
+    def reaches(self, mark: str, name: str | None = None) -> bool:
+        """Whether the mark reaches this result, or with no name, any result."""
+        names = self.marks if name is None else [name]
+        return any(mark in self.marks.get(each, ()) for each in names)
+
+    def precision(self, name: str) -> torch.dtype:
+        return narrowest(self.marks.get(name, frozenset()), self.dtype)
+
+    def floor(self, name: str, least: Floor = 0.0) -> float:
+        if isinstance(least, Mapping):
+            least = max((v for mark, v in least.items() if self.reaches(mark, name)), default=0)
+        elif callable(least):
+            least = least(name)
+        # A GPU may choose TF32 for one layout or kernel and not for another, in float32 alone.
+        tf32 = self.device == "cuda" and self.precision(name) == torch.float32
+        return max(least, 2e-3 if tf32 else FLOORS[self.precision(name)])
+
+    def dust(self, name: str, want: Observed, floor: Floor = 0.0) -> float:
         """A gradient that is zero in theory holds the rounding error of larger ones."""
-        tensor = want.get(name)
+        tensor, least = want.get(name), self.floor(name, floor)
         if tensor is None or not name.startswith(GRADIENT):
             return 0.0
+        steady = 0 < 100 * self.noise.get(name, 0) < norm(self.plain.get(name))
+        if steady and least <= 2e-3:  # It is small in earnest, so a large one excuses nothing.
+            return 0.0
         largest = max(rms(t) for key, t in want.items() if key.startswith(GRADIENT))
-        share = 1e-2 if max(floor, self.floor) > 2e-3 else self.floor / 10
-        return share * largest * math.sqrt(tensor.numel())
+        return (1e-2 if least > 2e-3 else least / 10) * largest * math.sqrt(tensor.numel())
 
     def differences(
-        self, got: Observed, want: Observed | None = None, floor: float = 0.0
+        self,
+        got: Observed,
+        want: Observed | None = None,
+        floor: Floor = 0.0,
+        margin: float = MARGIN,
     ) -> dict[str, float]:
         """The relative error of each tensor that differs by more than noise explains."""
         want, errors = self.plain if want is None else want, {}
-        for name in want:
-            if name not in got or not (gap := distance(got[name], want[name])):
+        shared = [name for name in want if name in got]
+        self.count({name: want[name] for name in shared})
+        for name in shared:
+            if not (gap := distance(got[name], want[name])):
                 continue
-            allowed = max(floor, self.floor) * norm(want[name]) + MARGIN * self.noise.get(
+            allowed = self.floor(name, floor) * norm(want[name]) + margin * self.noise.get(
                 name, 0
             )
             if gap > allowed and gap > allowed + self.dust(name, want, floor):
                 errors[name] = relative(got[name], want[name])
         return errors
+
+    def count(self, tensors: Observed) -> None:
+        """Record a comparison, for the tensors in which it could have failed."""
+        if not self.variation or self.ledger.probe not in self.ledger.skipped:
+            usable = (n for n, t in tensors.items() if has_values(t))
+            self.ledger.count(name for name in usable if name not in self.unrepeatable)
 
     def compare(
         self,
@@ -123,7 +182,7 @@ class Lab:
         *,
         cause: str,
         chapter: str | None = None,
-        floor: float = 0.0,
+        floor: Floor = 0.0,
     ) -> None:
         errors = self.differences(got, want, floor)
         missing = [name for name in errors if got[name] is None]
@@ -135,55 +194,70 @@ class Lab:
         """Record the worst of `errors`, unless this probe has already named that tensor."""
         if not errors:
             return
+        ledger = self.ledger
         tensor = max(errors, key=lambda name: (name.startswith("output"), errors[name]))
-        if any((f.probe, f.tensor) == (self.probe, tensor) for f in self.findings):
+        if any((f.probe, f.tensor) == (ledger.probe, tensor) for f in ledger.findings):
             return
         if not detail and math.isinf(errors[tensor]):
             detail = "it holds NaN or infinity, or changes shape"
         others = f"{len(errors) - 1} more affected" if len(errors) > 1 else ""
-        trigger = "; ".join(filter(None, [self.trigger, detail, others]))
-        self.findings.append(
-            Finding(self.probe, tensor, errors[tensor], chapter, trigger, cause, self.call)
+        trigger = "; ".join(filter(None, [self.variation, self.trigger, detail, others]))
+        ledger.findings.append(
+            Finding(ledger.probe, tensor, errors[tensor], chapter, trigger, cause, ledger.call)
         )
 
     def crashed(
         self, what: str, error: Exception, cause: str, chapter: str | None = None
     ) -> None:
+        if not is_theirs(error):
+            raise error
         self.found({what: math.inf}, cause, chapter, f"it raises {describe(error)}")
 
     def skip(self, reason: str) -> None:
-        triggers = self.skipped.setdefault(self.probe, {}).setdefault(reason, [])
-        if self.trigger and self.trigger not in triggers:
-            triggers.append(self.trigger)
+        if not self.variation:
+            self.ledger.skip(reason, self.trigger)
 
     @contextmanager
     def trying(self, trigger: str) -> Iterator[None]:
         """One experiment. Code that refuses it is not checked, and is no finding."""
-        self.trigger = trigger
+        outer, self.trigger = self.trigger, trigger
         try:
             yield
         except NotCheckedError as reason:
             self.skip(str(reason))
+        except NotApplicableError as reason:
+            self.ledger.not_applicable.setdefault(self.ledger.probe, str(reason))
         except Exception as error:
-            self.skip(f"it raises {describe(error)}")
+            if is_theirs(error):
+                self.skip(f"it raises {describe(error)}")
+            else:
+                self.ledger.skip(f"the checker itself raised {describe(error)}", self.trigger)
+                self.ledger.doubts.append(f"The checker itself failed in {self.ledger.probe}.")
         finally:
-            self.trigger = ""
+            self.trigger = outer
+
+    @contextmanager
+    def varying(self, trigger: str) -> Iterator[None]:
+        """An experiment with an input of our own, which the code is free to refuse."""
+        with self.trying(trigger), suppress(NotCheckedError):
+            try:
+                yield
+            except Exception as error:
+                if not is_theirs(error):
+                    raise
 
     def need_same_draws(self, errors: Mapping[str, float]) -> None:
-        """Random numbers depend on layout, dtype and compiler, so outputs may too."""
-        if self.random and any(name.startswith("output") for name in errors):
+        """Random numbers depend on dtype and compiler. Only equal outputs show equal draws."""
+        if not self.random or not errors:
+            return
+        self.subject.reset()
+        # A zero weight, as in a new adapter, keeps a mask out of the outputs.
+        telling = self.differences(copies(self.subject.forward(seed=1).outputs))
+        if not telling or any(name.startswith("output") for name in errors):
             raise NotCheckedError(
                 "the code draws other random numbers there; check it in eval()"
             )
 
-    def half_dtype(self) -> torch.dtype:
-        return torch.float16 if self.interpreted else torch.bfloat16
 
-
-def last_bit(tensors: Tensors) -> Tensors:
-    return {
-        name: jitter(tensor.detach(), torch.finfo(tensor.dtype).eps / 2, f"last bit {name}")
-        if is_real(tensor)
-        else tensor
-        for name, tensor in tensors.items()
-    }
+def narrowest(marks: Marks, default: torch.dtype) -> torch.dtype:
+    return next((dtype for dtype in reversed(FLOORS) if dtype in marks), default)

@@ -1,25 +1,20 @@
 """Dispatch modes: watch the ops that code runs, or change the memory that it is given."""
 
 import math
+from traceback import FrameSummary, extract_stack
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
+from badgrad.checker.blame import blaming
 from badgrad.checker.nested import tensors_in
 from badgrad.checker.private import TorchDispatchMode
-from badgrad.checker.tensors import norm
+from badgrad.checker.state import generators
+from badgrad.checker.tensors import is_plain
 
 EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 ALLOCATING = EMPTY | {"zeros", "zeros_like", "new_zeros", "clone", "_to_copy"}
-ROUNDING = {"round", "floor", "ceil", "trunc", "bucketize"}
-STEPS = {"sign", "sgn", "heaviside", "bernoulli", "argmax", "argmin"}
-KINKED = {
-    "relu", "leaky_relu", "threshold", "hardtanh", "hardshrink", "softshrink", "hardswish",
-    "hardsigmoid", "abs", "topk", "sort", "gt", "ge", "lt", "le", "maximum", "minimum",
-}  # fmt: skip
-KINKED_FAMILIES = ("max", "min", "clamp", "margin", "prelu", "rrelu", "rnn", "grid_sampler")
 
 
 class Mode(TorchDispatchMode):
@@ -34,7 +29,8 @@ class Mode(TorchDispatchMode):
     ) -> Any:
         result = op(*args, **(kwargs or {}))
         if hasattr(op, "overloadpacket"):
-            self.after(op.overloadpacket.__name__.rstrip("_"), args, result)
+            with blaming(theirs=False):
+                self.after(op.overloadpacket.__name__.rstrip("_"), args, result)
         return result
 
     def after(self, name: str, args: Any, result: Any) -> None:
@@ -49,7 +45,7 @@ class Fill(Mode):
         self.poison = poison
 
     def after(self, name: str, args: Any, result: Any) -> None:
-        if name in EMPTY and result.layout == torch.strided:
+        if name in EMPTY and is_plain(result) and result.layout == torch.strided:
             if not self.poison:
                 result.zero_()
             elif result.is_floating_point() or result.is_complex():
@@ -61,60 +57,50 @@ class Fill(Mode):
 class Roomy(Mode):
     """Over-allocate, for kernels that walk a dense buffer with their input's wider strides."""
 
+    def __init__(self, factor: int = 3) -> None:
+        super().__init__()
+        self.factor = factor
+
     def after(self, name: str, args: Any, result: Any) -> None:
         if name in ALLOCATING and type(result) is Tensor and result.layout == torch.strided:
             storage = result.untyped_storage()
             if storage.resizable():
-                storage.resize_(3 * storage.nbytes())
+                storage.resize_(self.factor * storage.nbytes())
 
 
-class Watch(Mode):
-    """Note the dtypes in use, and where the code is not smooth.
-
-    `stepped` holds the norm of each tensor that goes into a step function. If one changes with
-    an input, the gradient of that input may be a straight-through estimate.
-    """
+class Draws(Mode):
+    """Keep what each random op returned, and where each dropout was called."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.dtypes: set[torch.dtype] = set()
-        self.kinked = self.quantises = self.selects = False
-        self.stepped: list[float] = []
-        self.decisions = WeakIdKeyDictionary()
+        self.drawn: list[Tensor] = []
+        self.dropouts: list[list[FrameSummary]] = []  # The stack of each.
 
-    def after(self, name: str, args: Any, result: Any) -> None:
-        if decided := [self.decisions[a] for a in args if self.is_decision(a)]:
-            self.follow_decision(name, args, result, decided[0])
-        source = args[1] if name == "copy" else args[0] if args else None
-        if not isinstance(source, Tensor) or not source.is_floating_point() or source.is_meta:
-            return
-        self.selects |= name in ("topk", "sort", "argmax", "argmin")
-        family = "softmax" not in name and any(part in name for part in KINKED_FAMILIES)
-        if name in KINKED or family:
-            self.kinked = True
-            for tensor in tensors_in(result, "").values():
-                if not tensor.is_floating_point():
-                    self.decisions[tensor] = norm(source)
-        quantises = name in ROUNDING or "fake_quant" in name or "fused_moving_avg" in name
-        if isinstance(result, Tensor):
-            self.dtypes.add(result.dtype)
-            if name in ("_to_copy", "copy") and result.dtype != torch.bool:
-                quantises = result.element_size() == 1 or result.dtype == torch.int32
-        # bernoulli(p) samples from its input; dropout's bernoulli_(0.5) only overwrites it.
-        if quantises or (name in STEPS and (name != "bernoulli" or result is not source)):
-            self.quantises |= quantises
-            self.kinked = True
-            self.stepped.append(norm(source))
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        before = [generator.get_state() for generator in generators()]
+        result = op(*args, **(kwargs or {}))
+        if torch.Tag.nondeterministic_seeded in getattr(op, "tags", ()):
+            after = [generator.get_state() for generator in generators()]
+            own_generator = (kwargs or {}).get("generator") is not None
+            if own_generator or not all(map(torch.equal, before, after)):
+                self.drawn += [t.detach().clone() for t in tensors_in(result, "").values()][:1]
+                kinds = "bernoulli_", "dropout", "attention"
+                if any(kind in op.overloadpacket.__name__ for kind in kinds):
+                    self.dropouts.append(extract_stack())
+        return result
 
-    def is_decision(self, value: object) -> bool:
-        return isinstance(value, Tensor) and value in self.decisions
 
-    def follow_decision(self, name: str, args: Any, result: Any, source: float) -> None:
-        """A mask or an index is a step function once it becomes values, not when it selects."""
-        constants = not any(
-            isinstance(a, Tensor) and a.is_floating_point() and a.ndim for a in args[1:]
-        )
-        if name in ("_to_copy", "where", "scatter") and constants:
-            self.stepped.append(source)
-        elif isinstance(result, Tensor) and not result.is_floating_point():
-            self.decisions[result] = source
+class DrawsInOrder(Mode):
+    """A random op fills memory in the order of its addresses. Make that order the index's."""
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        is_random = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+        if not is_random or not args or type(args[0]) is not Tensor:
+            return op(*args, **(kwargs or {}))
+        dense = args[0].contiguous()
+        result = op(dense, *args[1:], **(kwargs or {}))
+        return args[0].copy_(dense) if result is dense else result

@@ -38,7 +38,7 @@ def replace_tensors(value: Any, replace: Callable[[Tensor], Tensor]) -> Any:
         return value
     items = {key: replace_tensors(child, replace) for key, _, child in children(value)}
     if isinstance(value, tuple):
-        return getattr(value, "_make", type(value))(items.values())
+        return getattr(value, "_make", type(value))(list(items.values()))
     if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
         return items
     result = copy.copy(value)

@@ -1,10 +1,11 @@
 """The private APIs that the checker needs. `tests/checker/test_check.py` exercises each."""
 
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -31,22 +32,26 @@ def is_persistent(module: nn.Module, buffer_name: str) -> bool:
     return buffer_name not in module._non_persistent_buffers_set
 
 
-@contextmanager
-def interpreted_launches() -> Iterator[list[object]]:
-    """Collect the launches of Triton's interpreter, without importing Triton."""
-    launches: list[object] = []
-    interpreter = sys.modules.get("triton.runtime.interpreter")
-    if interpreter is None:
-        yield launches
-        return
-    launch = interpreter.GridExecutor.__call__
+def base_of(tensor: Tensor) -> Tensor | None:
+    return tensor._base
 
-    def note(self: object, *args: Any, **kwargs: Any) -> Any:
-        launches.append(self)
-        return launch(self, *args, **kwargs)
 
-    with patch.object(interpreter.GridExecutor, "__call__", note):
-        yield launches
+def gradient_hooks(tensor: Tensor) -> list[dict[int, Any]]:
+    """The live tables, since a hook can otherwise be removed only through its handle."""
+    tables = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+    return [{} if table is None else table for table in tables]
+
+
+def inside_function() -> bool:
+    """Forward of an autograd.Function turns off forward-mode AD, which `no_grad` leaves on."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def is_importing(thread: int) -> bool:
+    frames = traceback.walk_stack(sys._current_frames()[thread])
+    modules = (frame.f_globals.get("__name__") for frame, _ in frames)
+    # The check itself may be running inside an import.
+    return "importlib._bootstrap" in takewhile("badgrad.checker.run".__ne__, modules)
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import math
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -32,29 +33,57 @@ class Report:
     findings: list[Finding]
     not_checked: dict[str, str]
     _passed: list[str]
+    _doubts: list[str] = field(default_factory=list)  # Why no finding is no assurance.
+    _accepted: list[Finding] = field(default_factory=list)
+    _stock: list[Finding] = field(default_factory=list)
+    _notes: list[str] = field(default_factory=list)
+    _not_applicable: dict[str, str] = field(default_factory=dict)
+    _compared: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
-        """Whether nothing was found. It says nothing about what was not checked."""
-        return not self.findings
+        """Whether comparisons ran that could have failed, and none did."""
+        return not self.findings and not self._doubts
 
     def __bool__(self) -> bool:  # Otherwise `assert check(...)` could never fail.
         return self.ok
 
     def __repr__(self) -> str:
         count = len(self.findings)
-        parts = [f"badgrad.check: {count or 'no'} finding{'' if count == 1 else 's'}"]
-        parts += map(repr, self.findings)
-        if self.not_checked:
-            reasons = [_wrap(f"  {probe}: {why}") for probe, why in self.not_checked.items()]
-            parts.append("\n".join(["Not checked:", *reasons]))
-        if self._passed:
-            parts.append(_wrap(f"Passed: {', '.join(self._passed)}"))
-        return "\n\n".join(parts)
+        verdict = f"{count or 'no'} finding{'' if count == 1 else 's'}"
+        if self._doubts and not count:
+            verdict = "not ok, although nothing was found"
+        parts = [f"badgrad.check: {verdict}", *map(repr, self.findings)]
+        parts += _section("Why the check falls short:", self._doubts)
+        parts += [f"Expected, and accepted: {finding!r}" for finding in self._accepted]
+        parts += [f"In PyTorch itself, and not counted: {f!r}" for f in self._stock]
+        parts += _section("Noted, and no finding:", self._notes)
+        parts += _section("Not checked:", _by_reason(self.not_checked))
+        parts += _section("Does not apply:", _by_reason(self._not_applicable))
+        last = [f"Passed: {', '.join(self._passed)}"] if self._passed else []
+        last += [f"Compared: {some_of(self._compared, 6)}"] if self._compared else []
+        return "\n\n".join(filter(None, [*parts, "\n".join(map(_wrap, last))]))
+
+
+def _by_reason(reasons: dict[str, str]) -> list[str]:
+    probes: dict[str, list[str]] = {}
+    for probe, reason in reasons.items():
+        probes.setdefault(reason, []).append(probe)
+    return [f"{', '.join(names)}: {reason}" for reason, names in probes.items()]
+
+
+def _section(heading: str, lines: Iterable[str]) -> list[str]:
+    wrapped = [_wrap(f"  {line}") for line in lines]
+    return ["\n".join([heading, *wrapped])] if wrapped else []
 
 
 def _wrap(line: str) -> str:
     return textwrap.fill(line, 88, subsequent_indent="    ", break_on_hyphens=False)
+
+
+def some_of(names: list[str], most: int = 1) -> str:
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def describe(error: BaseException) -> str:

@@ -1,24 +1,33 @@
-"""The entry point: validate, run each probe, and put everything back."""
+"""The entry point: run each probe while there is time, and put everything back."""
 
 import logging
 import sys
-import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 
+from badgrad.checker.blame import is_theirs
+from badgrad.checker.budget import Budget, OutOfTime
 from badgrad.checker.lab import Lab
-from badgrad.checker.probes import PROBES
-from badgrad.checker.report import Report, describe
+from badgrad.checker.ledger import Ledger
+from badgrad.checker.modes import EMPTY
+from badgrad.checker.options import allowance, choose, expectations, validate
+from badgrad.checker.probes import OF_KERNELS, PROBES, schedule
+from badgrad.checker.probes.promises import validate_promises
+from badgrad.checker.process import StepsAnOptimizer, sparing_optimizers, without_fast_paths
+from badgrad.checker.report import Finding, Report, describe
 from badgrad.checker.state import keeping_random_state
 from badgrad.checker.subject import Results, Subject
+from badgrad.checker.tensors import has_nan, has_values
+from badgrad.checker.variants import Variant
 
 QUIET_SECONDS = 10.0
 LOG = logging.getLogger(__name__)  # Raising its level hides the progress.
+NO_BFLOAT16 = "Triton's interpreter cannot compute in bfloat16"
 
 
 def check(
@@ -28,56 +37,83 @@ def check(
     *,
     reference: Callable[..., Any] | None = None,
     probes: Iterable[str] | None = None,
+    causal: int | None = None,
+    independent: int | None = None,
+    segments: tuple[int, Sequence[int]] | None = None,
+    expect: Iterable[str | tuple[str, str] | Finding] = (),
+    strict: bool = False,
+    seconds: float | None = None,
 ) -> Report:
     """Run `fn(*args, **kwargs)` under changes that must not matter, and report what did.
 
     Gradients are checked for parameters and arguments that require them. `reference` is called
-    as `fn` is, and `probes` names the probes to run. Modules, arguments, gradients and random
-    state are left as they were. If the plain call fails, RuntimeError is raised from its error.
+    as `fn` is, and `probes` names the probes to run. `causal`, `independent` and `segments` are
+    promises about a dimension of the first tensor and of the output. `expect` accepts findings,
+    `strict` fails whatever was not checked, and `seconds` is the budget, by default 60.
+
+    Modules, arguments, gradients and random state are left as they were. If the plain call
+    fails, RuntimeError is raised from its error.
     """
     args = (args,) if isinstance(args, torch.Tensor) else args
     validate(fn, args, kwargs, reference)
-    names = choose(probes, reference)
-    subject = Subject(fn, tuple(args), dict(kwargs or {}))
+    ledger = Ledger(expectations(expect))
+    subject = Subject(fn, tuple(args), dict(kwargs or {}), Budget(allowance(seconds)))
+    given = validate_promises(subject.values, causal, independent, segments)
+    given |= {} if reference is None else {"reference": reference}
+    names = choose(probes, given)
+    subject.progress = progress(subject.budget, ledger, names)
     with (
         keeping_random_state(),
         warnings.catch_warnings(action="ignore"),
         torch.inference_mode(False),
         torch.enable_grad(),
-        ExitStack() as stances,
+        without_fast_paths(),
+        sparing_optimizers(),
+        subject.kernels.interpreting(),
     ):
         try:
             subject.remember()
-            lab = set_up(subject, reference, stances)
-            subject.progress = progress(lab, names)
-            given = "fn, args" + ", kwargs" * bool(kwargs)
-            for name in names:
-                extra = ", reference=reference" * (name == "reference")
-                lab.probe, lab.call = name, f'badgrad.check({given}{extra}, probes=["{name}"])'
-                run_probe(lab)
+            with ExitStack() as stances, subject.budget.watching():
+                run_all(subject, ledger, names, given, stances)
+        except StepsAnOptimizer:
+            raise ValueError(
+                "fn steps an optimizer, so no two calls would be alike. Nothing was changed. "
+                "Check a function that ends with the loss."
+            ) from None
         finally:
             subject.restore()
-    return summarise(lab, names)
+    return ledger.report(names, given, strict)
 
 
-def validate(fn: object, args: object, kwargs: object, reference: object) -> None:
-    for name, value, valid, needed in (
-        ("fn", fn, callable(fn), "a module or a callable"),
-        ("args", args, isinstance(args, tuple | list), "a tuple of positional arguments"),
-        ("kwargs", kwargs, isinstance(kwargs, Mapping | None), "a dict or None"),
-        ("reference", reference, reference is None or callable(reference), "callable or None"),
-    ):
-        if not valid:
-            raise TypeError(f"{name} must be {needed}, got {type(value).__name__}")
-
-
-def choose(probes: Iterable[str] | None, reference: object) -> list[str]:
-    if probes is None:
-        return [name for name in PROBES if name != "reference" or reference is not None]
-    wanted = [probes] if isinstance(probes, str) else list(probes)
-    if not wanted or set(wanted) - set(PROBES):
-        raise ValueError(f"probes must name some of {', '.join(PROBES)}; got {wanted}")
-    return [name for name in PROBES if name in wanted]
+def run_all(
+    subject: Subject,
+    ledger: Ledger,
+    names: list[str],
+    given: dict[str, Any],
+    stances: ExitStack,
+) -> None:
+    pending = schedule(names)
+    reason = f"the budget of {subject.budget.seconds:g} s ran out; raise seconds="
+    try:
+        lab = set_up(subject, ledger, stances)
+        lab.given, ledger.excused = given, OF_KERNELS if lab.is_all_stock() else ()
+        if obstacle := why_not(lab):
+            ledger.doubts.append(f"{obstacle}.")
+            reason = obstacle
+        for name, variant in list(pending):
+            if not obstacle or (name in ("finite", "writes") and variant is None):
+                run_probe(lab, name, variant)
+                pending.remove((name, variant))
+        if spoilt := [n for n, t in lab.plain.items() if n.startswith("output") and has_nan(t)]:
+            known = (*subject.values.values(), *subject.weights.values())
+            if not any(map(has_nan, known)):
+                ledger.doubts.append(f"{spoilt[0]} holds NaN, which hides what lies behind it.")
+    except OutOfTime:
+        pass
+    for name, variant in pending:
+        if variant is None or not ledger.has_found(name):
+            ledger.probe = name
+            ledger.skip(reason, "" if (name, None) in pending else "varied examples")
 
 
 def first_run(subject: Subject, stances: ExitStack) -> Results:
@@ -92,53 +128,65 @@ def first_run(subject: Subject, stances: ExitStack) -> Results:
     return subject.first_run()
 
 
-def set_up(subject: Subject, reference: object, stances: ExitStack) -> Lab:
+def set_up(subject: Subject, ledger: Ledger, stances: ExitStack) -> Lab:
+    ledger.probe = "the plain call"
     try:
         first = first_run(subject, stances)
-        lab = Lab(subject, first, reference)
+        lab = Lab(subject, ledger)
     except Exception as error:
-        raise RuntimeError(
-            f"The plain call of fn, or its backward, fails before any probe: {describe(error)}"
-        ) from error
+        culprit = (
+            "The plain call of fn, or its backward," if is_theirs(error) else "The checker"
+        )
+        why = f"{NO_BFLOAT16}; use float32" if "get_bf16" in str(error) else describe(error)
+        raise RuntimeError(f"{culprit} fails before any probe: {why}") from error
     if not any(name.startswith("output") for name in first):
         raise ValueError(
             "fn must return a tensor, or tuples, lists, dicts or dataclasses that hold one; "
             "got no tensor"
         )
+    lab.first = first
     return lab
 
 
-def run_probe(lab: Lab) -> None:
+def why_not(lab: Lab) -> str:
+    """What makes every comparison of results worthless, if anything does."""
+    outputs = [t for n, t in lab.plain.items() if n.startswith("output") and t is not None]
+    tensors = lab.subject.values.values()
+    if not any(t.numel() for t in outputs) or (tensors and not any(t.numel() for t in tensors)):
+        return "The example or its output is empty"
+    if (
+        not any(map(has_values, outputs))
+        and not lab.unrepeatable
+        and not lab.ops.keys() & EMPTY
+    ):
+        return "No output holds a finite value"
+    return NO_BFLOAT16 if lab.interpreted and lab.dtype == torch.bfloat16 else ""
+
+
+def run_probe(lab: Lab, name: str, variant: Variant | None) -> None:
+    ledger = lab.ledger
+    extra = f", {name}={'reference' if name == 'reference' else lab.given.get(name)}"
+    passed = "fn, args" + ", kwargs" * bool(lab.subject.kwargs) + extra * (name in lab.given)
+    ledger.probe, ledger.call = name, f'badgrad.check({passed}, probes=["{name}"])'
     with lab.trying(""):
-        if lab.interpreted and lab.dtype == torch.bfloat16 and lab.probe != "writes":
-            lab.skip("Triton's interpreter cannot compute in bfloat16")
-            return
-        PROBES[lab.probe](lab)
-        if lab.unrepeatable and lab.probe != "writes":
-            lab.skip(f"{lab.unrepeatable[0]} differs between equal, seeded runs")
+        if variant is None:
+            PROBES[name](lab)
+            if lab.unrepeatable and name not in ("writes", "bounds", "finite"):
+                lab.skip(f"{lab.unrepeatable[0]} differs between equal, seeded runs")
+        elif not ledger.is_settled() and (varied := variant(lab)):
+            with varied.trying(""):
+                PROBES[name](varied)
 
 
-def progress(lab: Lab, names: list[str]) -> Callable[[], None]:
+def progress(budget: Budget, ledger: Ledger, names: list[str]) -> Callable[[], None]:
     """Name each probe on standard error, once the run has become a long one."""
-    start, shown = time.monotonic(), set()
+    waiting = set(names)
 
     def show() -> None:
-        is_long = time.monotonic() - start > QUIET_SECONDS
-        if is_long and lab.probe not in shown and LOG.isEnabledFor(logging.WARNING):
-            shown.add(lab.probe)
-            place = f"{names.index(lab.probe) + 1} of {len(names)}"
-            print(f"badgrad.check: {lab.probe} ({place})", file=sys.stderr, flush=True)
+        is_long = budget.spent > QUIET_SECONDS
+        if is_long and ledger.probe in waiting and LOG.isEnabledFor(logging.WARNING):
+            waiting.remove(ledger.probe)
+            place = f"{names.index(ledger.probe) + 1} of {len(names)}"
+            print(f"badgrad.check: {ledger.probe} ({place})", file=sys.stderr, flush=True)
 
     return show
-
-
-def summarise(lab: Lab, names: list[str]) -> Report:
-    not_checked = {
-        probe: "; ".join(
-            f"{reason} ({', '.join(triggers)})" if triggers else reason
-            for reason, triggers in reasons.items()
-        )
-        for probe, reasons in lab.skipped.items()
-    }
-    unsettled = {finding.probe for finding in lab.findings} | set(not_checked)
-    return Report(lab.findings, not_checked, [name for name in names if name not in unsettled])

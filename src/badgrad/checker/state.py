@@ -9,7 +9,7 @@ import random
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -19,29 +19,59 @@ import torch
 from torch import Tensor, nn
 
 from badgrad.checker.nested import children
-from badgrad.checker.private import set_version, version
-from badgrad.checker.tensors import distance
+from badgrad.checker.private import base_of, gradient_hooks, set_version, version
+from badgrad.checker.tensors import distance, is_plain
 
 DEPTH = 4  # How far to follow objects that are not modules.
 GENERATORS = torch.Generator | random.Random | np.random.RandomState | np.random.Generator
+TRAINERS = torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler | torch.amp.GradScaler
 
 
 class SavedTensor:
+    """A tensor that wraps others, as a quantised one does, is saved through its attributes."""
+
     def __init__(self, tensor: Tensor) -> None:
-        self.tensor, self.memory, self.values = tensor, tensor.data, tensor.detach().clone()
+        self.tensor, self.attributes = tensor, dict(vars(tensor))
+        self.memory = tensor.data if is_plain(tensor) else torch.empty(0)
+        self.values = self.memory.clone()
         self.version, self.requires_grad = version(tensor), tensor.requires_grad
         self.grad, self.grad_fn = tensor.grad if tensor.is_leaf else None, tensor.grad_fn
+        self.hooks = [dict(table) for table in gradient_hooks(tensor)]
+        if tensor.is_leaf:
+            tensor.grad = None  # Or a backward would add to the caller's gradient in place.
 
     def rewind(self) -> None:
         tensor = self.tensor
+        for table, contents in zip(gradient_hooks(tensor), self.hooks, strict=True):
+            refill(table, contents)
+        refill(vars(tensor), self.attributes)
         if tensor.is_leaf:
             tensor.grad = None
-            tensor.data = self.memory
-            tensor.requires_grad_(self.requires_grad)
-        elif not self.requires_grad:  # A buffer, updated in place from an activation.
-            tensor.detach_()
+            if is_plain(tensor):
+                tensor.data = self.memory
+            if tensor.requires_grad != self.requires_grad:
+                tensor.requires_grad_(self.requires_grad)
+        elif not self.requires_grad and base_of(tensor) is None:
+            tensor.detach_()  # A buffer, updated in place from an activation.
         if distance(self.memory, self.values):
             overwrite(tensor, self.values)
+
+    def restore(self) -> None:
+        try:
+            self.rewind()
+            set_version(self.tensor, self.version)
+        finally:
+            if self.grad is not None:
+                self.tensor.grad = self.grad
+
+
+def refill(container: Any, contents: Any) -> None:
+    container.clear()
+    if isinstance(container, dict):
+        for key, value in contents.items():
+            container[key] = value
+    else:
+        (container.update if isinstance(container, set) else container.extend)(contents)
 
 
 def overwrite(tensor: Tensor, values: Tensor) -> None:
@@ -55,6 +85,7 @@ class Snapshot:
         self.modules: dict[str, nn.Module] = {}
         self.tensors: dict[int, SavedTensor] = {}
         self.names: dict[int, str] = {}
+        self.owners: dict[int, nn.Module] = {}
         self.generators: list[Callable[[], object]] = []
         self.containers: list[tuple[Any, Any]] = []
         self.seen: dict[int, object] = {}
@@ -86,14 +117,23 @@ class Snapshot:
                 self.containers.append((value, contents))
             for _, suffix, child in children(value):
                 self.add(child, name + suffix, depth - 1, owned)
+        elif isinstance(value, TRAINERS):
+            self.add(vars(value), name)
         elif (owned or callable(value)) and has_own_state(value):
             self.add(vars(value), name, depth)
 
     def add_tensor(self, tensor: Tensor, name: str) -> None:
         if nn.parameter.is_lazy(tensor):
             raise ValueError(f"{name} is not initialised. Call the lazy module once first.")
+        if tensor.requires_grad and not is_plain(tensor):
+            raise TypeError(
+                f"{name} is a trainable tensor subclass, {type(tensor).__name__}, which cannot "
+                "be varied and put back. Check the module before it is sharded or quantised."
+            )
         if not tensor.is_meta and not tensor.is_inference():
             self.tensors[id(tensor)], self.names[id(tensor)] = SavedTensor(tensor), name
+            for label, value in vars(tensor).items():
+                self.add(value, f"{name}.{label}", 1)
 
     def add_module(self, module: nn.Module, name: str) -> None:
         while name in self.modules:
@@ -107,6 +147,7 @@ class Snapshot:
             *vars(module).items(),
         )
         self.containers.append((vars(module), dict(vars(module))))
+        self.owners |= {id(weight): module for weight in module.parameters(recurse=False)}
         for label, member in members:
             self.add(member, prefix + label)
         if not type(module).__module__.startswith("torch."):
@@ -115,12 +156,7 @@ class Snapshot:
     def rewind(self) -> None:
         """Go back to the remembered state, but with no gradients."""
         for container, contents in self.containers:
-            container.clear()
-            if isinstance(container, dict):
-                for key, value in contents.items():
-                    container[key] = value
-            else:
-                (container.update if isinstance(container, set) else container.extend)(contents)
+            refill(container, contents)
         for saved in self.tensors.values():
             saved.rewind()
         self.rewind_generators()
@@ -130,11 +166,12 @@ class Snapshot:
             rewind()
 
     def restore(self) -> None:
-        self.rewind()
-        for saved in self.tensors.values():
-            set_version(saved.tensor, saved.version)
-            if saved.grad is not None:
-                saved.tensor.grad = saved.grad
+        with ExitStack() as each:  # One failure must not keep the rest from being restored.
+            each.callback(self.rewind_generators)
+            for saved in self.tensors.values():
+                each.callback(saved.restore)
+            for container, contents in self.containers:
+                each.callback(refill, container, contents)
 
 
 def rewinder(generator: Any) -> Callable[[], object]:
@@ -154,7 +191,7 @@ def referents(function: Any) -> dict[str, object]:
         value = function.__globals__.get(name)
         is_code = inspect.isfunction(value) or isinstance(value, type)
         nearby = is_code and value.__module__ == function.__module__
-        if nearby or isinstance(value, nn.Module | Tensor | GENERATORS):
+        if nearby or isinstance(value, nn.Module | Tensor | GENERATORS | TRAINERS):
             found[name] = value
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:
@@ -169,6 +206,11 @@ def has_own_state(value: object) -> bool:
     library = type(value).__module__.partition(".")[0]
     foreign = library in sys.stdlib_module_names or library in ("triton", "torch")
     return isinstance(value, SimpleNamespace) or (hasattr(value, "__dict__") and not foreign)
+
+
+def is_stock(module: nn.Module) -> bool:
+    """Whether its forward is PyTorch's own."""
+    return str(getattr(module.forward, "__module__", "")).startswith("torch.")
 
 
 def generators() -> list[torch.Generator]:

@@ -1,18 +1,23 @@
 """The code under test: one forward and backward at a time, from a known state."""
 
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from badgrad.checker.accumulators import take_gradient
+from badgrad.checker.blame import blaming
+from badgrad.checker.budget import Budget
+from badgrad.checker.kernels import Kernels
 from badgrad.checker.modes import Fill
 from badgrad.checker.nested import replace_tensors, tensors_in
 from badgrad.checker.private import is_persistent
+from badgrad.checker.process import keeping_settings
 from badgrad.checker.state import Snapshot, seed_everything
-from badgrad.checker.tensors import noise_like, same_layout
+from badgrad.checker.tensors import is_plain, noise_like, same_layout
 
 Tensors = dict[str, Tensor]
 Results = dict[str, Tensor | None]
@@ -30,15 +35,23 @@ class Forward:
 
 
 class Subject:
-    def __init__(self, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
-        self.fn, self.args, self.kwargs = fn, args, kwargs
+    def __init__(
+        self, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any], budget: Budget
+    ) -> None:
+        self.fn, self.args, self.kwargs, self.budget = fn, args, kwargs, budget
         given = tensors_in(args, "args") | tensors_in(kwargs, "kwargs")
+        for name, tensor in given.items():
+            if not is_plain(tensor):
+                raise TypeError(f"{name} is nested, quantised or a subclass that wraps tensors")
         self.names = {id(tensor): name for name, tensor in reversed(given.items())}
         self.values = {n: tensor for n, tensor in given.items() if self.names[id(tensor)] == n}
         self.state, self.argument_state = Snapshot(), Snapshot()
         self.weights: Tensors = {}
         self.zero_empty_memory = self.shares_a_graph = False
+        self.kernels = Kernels()
+        self.changed_settings: list[str] = []
         self.progress: Callable[[], None] = lambda: None
+        self.vary: Callable[[], None] = lambda: None  # A variant's change, after each reset.
 
     def remember(self) -> None:
         self.state.add(self.fn, "")
@@ -58,16 +71,29 @@ class Subject:
         return found
 
     def restore(self) -> None:
-        self.argument_state.restore()
-        self.state.restore()
+        with ExitStack() as each:
+            each.callback(self.state.restore)
+            each.callback(self.argument_state.restore)
 
     def reset(self) -> None:
         self.state.rewind()
+        self.vary()
         torch.clear_autocast_cache()
+
+    @contextmanager
+    def theirs(self) -> Iterator[None]:
+        """A block that runs the code under test."""
+        with (
+            keeping_settings(self.changed_settings),
+            blaming(theirs=True),
+            self.budget.interruptible(),
+        ):
+            yield
 
     def call(self, inputs: Tensors, fn: Callable[..., Any] | None = None) -> Tensors:
         args, kwargs = self.arguments(inputs)
-        return tensors_in((self.fn if fn is None else fn)(*args, **kwargs), "output")
+        outputs = tensors_in((self.fn if fn is None else fn)(*args, **kwargs), "output")
+        return {n: t if t.layout == torch.strided else t.to_dense() for n, t in outputs.items()}
 
     def arguments(self, inputs: Tensors) -> Any:
         return replace_tensors((self.args, self.kwargs), lambda t: inputs[self.names[id(t)]])
@@ -82,28 +108,31 @@ class Subject:
         call: Call | None = None,
         frozen: Collection[str] = (),
         layout: Callable[[Tensor], Tensor] | None = None,
-        seed: int = 0,
+        seed: int | None = 0,
     ) -> Forward:
         """Call the code on copies of its arguments, with `values` in place of some."""
         leaves, inputs = {}, {}
         for name, original in self.values.items():
             leaf = (values or {}).get(name, original).detach().clone()
+            model = original.detach().to(leaf.dtype) if original.shape == leaf.shape else leaf
             leaves[name] = leaf.requires_grad_(original.requires_grad and name not in frozen)
             if leaf.layout != torch.strided:
                 inputs[name] = leaf.clone()
             else:
-                room = (layout or same_layout)(original.detach().to(leaf.dtype))
+                room = (layout or same_layout)(model.detach())
                 inputs[name] = room.copy_(leaf)
         return self.invoke(leaves, inputs, call, seed)
 
     def invoke(
-        self, leaves: Tensors, inputs: Tensors, call: Call | None = None, seed: int = 0
+        self, leaves: Tensors, inputs: Tensors, call: Call | None = None, seed: int | None = 0
     ) -> Forward:
+        """With no `seed`, the generators go on from where they are."""
         self.progress()
         self.argument_state.rewind()
-        self.state.rewind_generators()
-        seed_everything(seed)
-        with self.memory():
+        if seed is not None:
+            self.state.rewind_generators()
+            seed_everything(seed)
+        with self.memory(), self.theirs():
             return Forward(leaves, inputs, (call or self.call)(inputs))
 
     def upstream(self, forward: Forward) -> Tensors:
@@ -122,8 +151,8 @@ class Subject:
         names = [name for name in upstream if forward.outputs[name].requires_grad]
         retain = retain or self.shares_a_graph
         seed_everything(100)
-        with self.memory():
-            outputs = [forward.outputs[name] for name in names]
+        outputs = [forward.outputs[name] for name in names]
+        with self.memory(), self.theirs():
             torch.autograd.backward(outputs, [upstream[n] for n in names], retain_graph=retain)
 
     def take_gradients(self, forward: Forward) -> Results:
@@ -131,8 +160,7 @@ class Subject:
         found: Results = {}
         for name, leaf in (forward.leaves | self.weights).items():
             if leaf.requires_grad:
-                found[GRADIENT + name] = None if leaf.grad is None else leaf.grad.clone()
-                leaf.grad = None
+                found[GRADIENT + name] = take_gradient(leaf, self.state)
         return found
 
     def finish(self, forward: Forward, upstream: Tensors | None = None) -> Results:
@@ -150,8 +178,19 @@ class Subject:
             "buffer " + f"{prefix}.{name}".lstrip("."): buffer
             for prefix, module in self.state.modules.items()
             for name, buffer in module.named_buffers(recurse=False)
-            if is_persistent(module, name) or not persistent_only
+            if is_plain(buffer) and (is_persistent(module, name) or not persistent_only)
         }
+
+    def roots(self) -> list[nn.Module]:
+        """The modules that are inside no other."""
+        modules = list(self.state.modules.values())
+        inner = {id(child) for module in modules for child in module.children()}
+        return [module for module in modules if id(module) not in inner]
+
+    def train(self, mode: bool) -> None:
+        with self.theirs():
+            for module in self.roots():
+                module.train(mode)
 
     def attributes(self) -> Tensors:
         """Numbers, tensors and the lengths of caches, that modules do not register."""
@@ -159,7 +198,7 @@ class Subject:
         for prefix, module in self.state.modules.items():
             for name, value in vars(module).items():
                 path = f"{prefix}.{name}".lstrip(".")
-                if isinstance(value, Tensor):
+                if isinstance(value, Tensor) and is_plain(value):
                     found[f"attribute {path}"] = value
                 elif type(value) in (int, float):
                     found[f"attribute {path}"] = torch.tensor(float(value))
@@ -184,8 +223,6 @@ class Subject:
             if id(leaf) not in ours:
                 self.state.add(leaf, f"captured tensor {index}")
         self.weights = self.trainable()
-        for weight in self.weights.values():
-            weight.grad = None
         return self.finish(forward)
 
 

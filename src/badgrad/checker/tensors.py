@@ -8,14 +8,42 @@ import torch
 from torch import Tensor
 
 
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its memory holds its values, unlike a quantised tensor's or a DTensor's."""
+    wraps = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return not (wraps or tensor.is_quantized or tensor.is_nested)
+
+
 def is_real(tensor: Tensor) -> bool:
     """Whether it holds floats that torch can do arithmetic on, which FP8 is not."""
-    return tensor.is_floating_point() and tensor.element_size() > 1
+    return tensor.is_floating_point() and tensor.element_size() > 1 and is_plain(tensor)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether it has real values that can be varied one by one."""
+    return is_real(tensor) and tensor.layout == torch.strided and tensor.numel() > 0
+
+
+def is_signed(tensor: Tensor) -> bool:
+    """Finite values of both signs, and not whole: activations, as far as one can tell."""
+    if not is_dense(tensor) or not tensor.isfinite().all() or (tensor == tensor.round()).all():
+        return False
+    return bool(tensor.min() < 0 < tensor.max())
+
+
+def has_values(tensor: Tensor | None) -> bool:
+    return tensor is not None and bool(wide(tensor).isfinite().any())
+
+
+def has_nan(tensor: Tensor | None) -> bool:
+    return tensor is not None and bool(wide(tensor).isnan().any())
 
 
 def wide(tensor: Tensor) -> Tensor:
     """The values as dense, real float64."""
     tensor = tensor.detach().to_dense()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
     return tensor.double()
@@ -62,7 +90,17 @@ def jitter(tensor: Tensor, size: float, key: str) -> Tensor:
     if not is_real(tensor) or tensor.is_sparse or bool((tensor == tensor.round()).all()):
         return tensor
     moved = (tensor.double() * (1 + size * noise_like(tensor, key).double())).to(tensor.dtype)
-    return moved.clamp(tensor.min(), tensor.max()) if tensor.numel() > 1 else moved
+    known = tensor[~tensor.isnan()]
+    return moved.clamp(known.min(), known.max()) if known.numel() > 1 else moved
+
+
+def last_bit(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {
+        name: jitter(tensor.detach(), torch.finfo(tensor.dtype).eps / 2, f"last bit {name}")
+        if is_real(tensor)
+        else tensor
+        for name, tensor in tensors.items()
+    }
 
 
 def another(tensor: Tensor, key: str) -> Tensor:

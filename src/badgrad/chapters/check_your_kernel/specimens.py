@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import checkpoint
 
 Code = tuple[Callable[..., Tensor], tuple[Tensor, ...]]
@@ -217,7 +218,7 @@ def recomputation_below_autograd(faulty: bool) -> Code:
             x, weight = early or ctx.saved_tensors
             return grad * weight, grad * x
 
-    product = function(forward, backward)
+    product = function(forward, once_differentiable(backward))
     return lambda x, weight: product(x.sin(), weight.sin()), (leaf(4, 6), leaf(4, 6))
 
 
@@ -229,7 +230,8 @@ def call_state_kept_on_self(faulty: bool) -> Code:
             ctx.holder.kept = x.cos()
             return x.sin()
 
-        return function(forward, lambda ctx, grad: grad * ctx.holder.kept)(layer.linear(x))
+        backward = once_differentiable(lambda ctx, grad: grad * ctx.holder.kept)
+        return function(forward, backward)(layer.linear(x))
 
     return Layer(body), (leaf(4, 6),)
 

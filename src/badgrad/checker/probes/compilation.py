@@ -7,12 +7,14 @@ from typing import Any
 
 import torch
 
+from badgrad.checker.influence import KINKED, ROUNDED
 from badgrad.checker.lab import Lab, NotCheckedError
 from badgrad.checker.private import fresh_compilation
 from badgrad.checker.probes.recomputation import MASK_CHAPTER, finish_with_other_draws, start
 from badgrad.checker.subject import Call
 
 CHAPTER = "compile-fsdp-attention"
+SECONDS_PER_OP = 0.02  # Less than Inductor takes. It unrolls every Python loop.
 NO_FAKE = re.compile("no fake impl|not support running with fake tensors", re.IGNORECASE)
 WRONG_FAKE = re.compile(r"expected size \d+==\d+, stride|wrong number of dimensions")
 DIFFERS = (
@@ -39,6 +41,8 @@ def compiled(lab: Lab) -> None:
     if lab.interpreted:
         raise NotCheckedError("torch.compile cannot trace Triton's interpreter")
     subject = lab.subject
+    if (ops := lab.ops.total()) * SECONDS_PER_OP > subject.budget.left:
+        raise NotCheckedError(f"compiling {ops} ops would outlast the budget; raise seconds=")
 
     def compiled_call(fullgraph: bool) -> Call:
         fn = compile_afresh(subject.fn, fullgraph)
@@ -69,10 +73,13 @@ def compiled(lab: Lab) -> None:
         ):
             lab.found(errors, REDRAWS, MASK_CHAPTER)
             return
+
         # Fusion skips roundings, and a last bit can move a value across a rounding boundary.
-        floor = 0.1 if lab.ops.quantises else 4 * lab.floor
-        if lab.floor > 2e-3 and lab.ops.kinked:
-            floor = 0.3
+        def floor(name: str) -> float:
+            if lab.floor(name) > 2e-3 and lab.reaches(KINKED, name):
+                return 0.3
+            return 0.1 if lab.reaches(ROUNDED, name) else 4 * lab.floor(name)
+
         lab.need_same_draws(lab.differences(got, floor=floor))
         want = {**lab.plain, **lab.plain_buffers}
         lab.compare({**got, **subject.buffers()}, want, cause=DIFFERS, floor=floor)

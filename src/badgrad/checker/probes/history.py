@@ -1,9 +1,12 @@
 """Probes of what one call leaves behind for the next."""
 
+import copy
 from collections.abc import Collection
 
 import torch
+from torch import nn
 
+from badgrad.checker.influence import STEPPED
 from badgrad.checker.lab import Lab, NotCheckedError
 from badgrad.checker.probes.precision import autocasting
 from badgrad.checker.state import overwrite
@@ -17,10 +20,25 @@ STALE_AUTOCAST = (
 )
 
 
-def load_buffers(subject: Subject, saved: Tensors) -> None:
+def declared_state(subject: Subject) -> tuple[Tensors, dict[str, object]]:
+    """What the state dict holds beside the weights: buffers, and modules' extra state."""
+    with subject.theirs():
+        extra = {
+            name: copy.deepcopy(module.get_extra_state())
+            for name, module in subject.state.modules.items()
+            if type(module).set_extra_state is not nn.Module.set_extra_state
+        }
+    return copies(subject.buffers(persistent_only=True)), extra
+
+
+def load_declared(subject: Subject, declared: tuple[Tensors, dict[str, object]]) -> None:
+    buffers, extra = declared
     for name, buffer in subject.buffers(persistent_only=True).items():
-        if name in saved:
-            buffer.data = saved[name].clone()
+        if name in buffers:
+            buffer.data = buffers[name].clone()
+    with subject.theirs():
+        for name, state in extra.items():
+            subject.state.modules[name].set_extra_state(copy.deepcopy(state))
 
 
 def second_call(lab: Lab) -> None:
@@ -36,12 +54,12 @@ def second_call(lab: Lab) -> None:
     ):
         with lab.trying(f"an earlier call {label}"):
             subject.reset()
-            declared = copies(subject.buffers(persistent_only=True))
+            declared = declared_state(subject)
             subject.finish(subject.forward(values, call=call))
             if lab.differences(subject.finish(subject.forward())):
                 # What the state dict holds is meant to carry over, so take that away.
                 subject.run(values, call=call)
-                load_buffers(subject, declared)
+                load_declared(subject, declared)
                 cause = (
                     "A cache or workspace outside the state dict carries over between calls."
                 )
@@ -100,7 +118,7 @@ def optimizer_step(lab: Lab) -> None:
                 lab.compare(warm, cold, cause=cause, chapter="stale-weight-cache")
             elif group is matrices and any(norm(lab.plain[GRADIENT + n]) for n in group):
                 moved = any(distance(warm[n], lab.plain[n]) for n in lab.differentiable)
-                if not moved and not lab.ops.stepped:
+                if not moved and not any(lab.reaches(STEPPED, n) for n in lab.differentiable):
                     unmoved = {lab.differentiable[0]: 1.0}
                     lab.found(
                         unmoved, cause, "stale-weight-cache", "the step changes no output"
@@ -143,10 +161,10 @@ def warm_and_cold(
     if clear_autocast:
         torch.clear_autocast_cache()
     values, weights = copies(leaves), copies(subject.weights)
-    buffers = copies(subject.buffers(persistent_only=True))
+    declared = declared_state(subject)
     warm = subject.finish(subject.invoke(leaves, leaves) if reuse else subject.forward(values))
     subject.reset()
-    load_buffers(subject, buffers)
+    load_declared(subject, declared)
     for name, weight in subject.weights.items():
         overwrite(weight, weights[name])
     return warm, subject.finish(subject.forward(values))

@@ -1,18 +1,23 @@
 """Probes of what the code writes, keeps and reads."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from badgrad.checker.lab import Lab
-from badgrad.checker.modes import Fill, Roomy
+from badgrad.checker.lab import Lab, NotApplicableError, NotCheckedError
+from badgrad.checker.modes import DrawsInOrder, Fill, Roomy
 from badgrad.checker.private import version
 from badgrad.checker.subject import GRADIENT, Tensors, copies
-from badgrad.checker.tensors import dense_strides, is_real, laid_out, relative
+from badgrad.checker.tensors import dense_strides, has_values, is_real, laid_out, relative
 
 CHAPTER = "inplace-cross-entropy"
+RRELU = (
+    "PyTorch's RReLU saves its slopes before it has drawn them, so it is not safe under "
+    "saved-tensor hooks or a non-reentrant checkpoint."
+)
 LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
     "transposed": lambda t: laid_out(t, dense_strides(t.shape[::-1])[::-1]),
     "sliced": lambda t: laid_out(
@@ -33,13 +38,28 @@ def uninitialised(lab: Lab) -> None:
             clean, again = subject.run(), subject.run()
         with Fill(poison=True):
             poisoned = subject.run()
+        lab.ledger.count(name for name, tensor in clean.items() if has_values(tensor))
         # The plain runs saw arbitrary memory, so their noise is no measure here.
         errors = {name: relative(poisoned[name], want) for name, want in clean.items()}
-        if any(e > 10 * relative(again[n], clean[n]) + lab.floor for n, e in errors.items()):
+        if any(e > 10 * relative(again[n], clean[n]) + lab.floor(n) for n, e in errors.items()):
             subject.zero_empty_memory = True
             lab.calibrate()
             cause = "Part of an empty tensor is read or returned, but never written."
             lab.compare(poisoned, cause=cause)
+
+
+def bounds(lab: Lab) -> None:
+    subject, kernels = lab.subject, lab.subject.kernels
+    if not kernels.launches:
+        raise NotApplicableError("the code launches no Triton kernel")
+    if not kernels.interpreted:
+        raise NotCheckedError("only the interpreter shows addresses; use TRITON_INTERPRET=1")
+    kernels.strays.clear()
+    lab.count(subject.run(layout=torch.empty_like))  # With no room to spare, unlike other runs.
+    for stray in kernels.strays:
+        cause = "A load or store has no mask, or an offset or a stride is wrong."
+        detail = f"a {stray.access} of {stray.elements} elements falls outside the tensor"
+        lab.found({f"{stray.argument} of {stray.kernel}": math.inf}, cause, detail=detail)
 
 
 class Witness:
@@ -77,9 +97,12 @@ def writes(lab: Lab) -> None:
         visible = Witness(forward.outputs | forward.inputs | subject.weights)
         subject.backward(forward, upstream)
         lab.found(visible.written(), cause, CHAPTER)
+        lab.count(visible.before | incoming.before)
         shared = "Backward reuses its incoming gradient, which a residual branch also holds."
         lab.found(incoming.written(declared_too=True), shared, "shared-grad-output")
-    if not lab.findings or lab.findings[-1].probe != lab.probe:
+    if "rrelu_with_noise" in lab.ops:
+        lab.ledger.note(RRELU)
+    elif not lab.ledger.is_settled():
         saved_tensors(lab, cause)
 
 
@@ -118,6 +141,12 @@ def late_edit(lab: Lab) -> None:
             try:
                 subject.backward(forward)
             except RuntimeError:  # Autograd noticed, as it should.
+                lab.count(
+                    {
+                        name: lab.plain.get(GRADIENT + name, lab.plain.get(name))
+                        for name in group
+                    }
+                )
                 continue
             lab.compare(subject.take_gradients(forward), cause=cause, chapter="saved-tensors")
 
@@ -129,14 +158,14 @@ def strides(lab: Lab) -> None:
     layouts = dict(LAYOUTS)
     if not all(t.is_sparse or t.is_contiguous() for t in subject.values.values()):
         layouts["contiguous"] = lambda t: laid_out(t, dense_strides(t.shape))
+    with DrawsInOrder():
+        want = subject.run() if lab.random else lab.plain
     for label, layout in layouts.items():
         with lab.trying(f"inputs: {label}"):
-            with Roomy():
+            with Roomy(), DrawsInOrder():
                 got = subject.run(layout=layout)
-            errors = lab.differences(got)
-            lab.need_same_draws(errors)
-            only_gradients = all(name.startswith(GRADIENT) for name in errors)
-            compare(got, cause=FORWARD_COPES if only_gradients else cause)
+            only_gradients = all(n.startswith(GRADIENT) for n in lab.differences(got, want))
+            compare(got, want, cause=FORWARD_COPES if only_gradients else cause)
     for label, layout in LAYOUTS.items():
         with lab.trying(f"incoming gradient: {label}"), Roomy():
             subject.reset()

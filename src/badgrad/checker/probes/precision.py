@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 
+from badgrad.checker.influence import KINKED, ROUNDED, SELECTED
 from badgrad.checker.lab import Lab, NotCheckedError
 from badgrad.checker.state import overwrite
 from badgrad.checker.subject import GRADIENT, Call, Results, Tensors
@@ -49,9 +50,10 @@ def unexplained(
     lab: Lab, got: Results, want: Results, shaken: list[Results]
 ) -> dict[str, float]:
     errors = {}
+    lab.count(want)
     for name, expected in want.items():
-        floor = 0.15 if lab.ops.quantises else 0.015
-        if lab.ops.selects or (lab.ops.kinked and GRADIENT in name):
+        floor = 0.15 if lab.reaches(ROUNDED, name) else 0.015
+        if lab.reaches(SELECTED, name) or (lab.reaches(KINKED, name) and GRADIENT in name):
             floor = 0.5  # One rounding can choose another expert, or switch a gradient off.
         spread = max((distance(other[name], expected) for other in shaken), default=0.0)
         few = expected is not None and expected.numel() < 16  # Its spread is a poor estimate.
@@ -166,8 +168,8 @@ def buffer_rounding(lab: Lab, half: torch.dtype) -> None:
         return
     # A module may shield its buffers from the cast, so make the real one.
     subject.reset()
-    for module in subject.state.modules.values():
-        if not any(module in other.children() for other in subject.state.modules.values()):
+    with subject.theirs():
+        for module in subject.roots():
             module.to(half)
     names = [n for n, t in subject.buffers().items() if n in exposed and t.dtype == half]
     subject.reset()
@@ -183,5 +185,7 @@ def low_precision(lab: Lab) -> None:
         buffer_rounding(lab, half)
     with lab.trying(f"{half} is compared with float32 on the same values"):
         errors = excess(lab, lambda values: run_in(lab, values, half), (half, torch.float32))
+        # A few roundings in a row cost a gradient this much, with no fault in the code.
+        errors = {n: e for n, e in errors.items() if GRADIENT not in n or e > 0.05}
         cause = "A sum or an intermediate is kept in half precision. Use float32."
         lab.found(errors, cause, "autocast")

@@ -13,8 +13,9 @@ from badgrad.checker.lab import Lab, NotCheckedError
 from badgrad.checker.modes import Mode
 from badgrad.checker.probes.precision import autocasting
 from badgrad.checker.probes.upstream import need_gradients
-from badgrad.checker.state import seed_everything
+from badgrad.checker.state import is_stock, seed_everything
 from badgrad.checker.subject import Call, Forward, Results, Tensors, copies
+from badgrad.checker.tensors import distance, is_plain
 
 CHAPTER = "swiglu-checkpoint-amp"
 MASK_CHAPTER, STATE_CHAPTER = "recompute-dropout-mask", "recompute-side-effects"
@@ -29,6 +30,10 @@ OWN_CHECKPOINT = (
     "uses a generator that checkpoint does not rewind."
 )
 TWICE = "Recomputation updates this state a second time."
+STOCK = (
+    "A layer of PyTorch's, such as a batch norm, updates its buffers again when a checkpoint "
+    f"recomputes it. See {STATE_CHAPTER}."
+)
 
 
 class Recomputing(Mode):
@@ -83,6 +88,26 @@ def checkpointed(
     return autocasting(lab, call) if autocast else call
 
 
+def sparing_stock_state(lab: Lab) -> Callable[[], None]:
+    """PyTorch's own layers update their state twice. That is noted, and hides no fault."""
+    modules = {n: m for n, m in lab.subject.state.modules.items() if is_stock(m)}
+    buffers = {
+        f"{prefix}.{name}".lstrip("."): buffer
+        for prefix, module in modules.items()
+        for name, buffer in module.named_buffers(recurse=False)
+        if is_plain(buffer)
+    }
+    before: Tensors = {}
+
+    def on_entry() -> None:
+        for name in [name for name in before if distance(buffers[name], before[name])]:
+            buffers[name].data = before[name].clone()
+            lab.ledger.note(STOCK)
+        before.update(copies(buffers))
+
+    return on_entry
+
+
 def finish(lab: Lab, forward: Forward) -> Results:
     """The reentrant kind gives every output a gradient, so name the ones that have one."""
     upstream = lab.subject.upstream(forward)
@@ -107,7 +132,7 @@ def under_checkpoint(lab: Lab, reentrant: bool, autocast: bool) -> None:
     want = subject.run(call=autocasting(lab, subject.call) if autocast else None)
     state = copies(subject.buffers() | subject.attributes())
     same_draws = checkpointed(lab, reentrant, autocast, partial(rewind_draws, lab))
-    forward = start(lab, checkpointed(lab, reentrant, autocast))
+    forward = start(lab, checkpointed(lab, reentrant, autocast, sparing_stock_state(lab)))
     try:
         got = finish(lab, forward)
     except Exception as error:
@@ -136,6 +161,8 @@ def own_checkpoint(lab: Lab) -> None:
 
 def checkpointing(lab: Lab) -> None:
     need_gradients(lab)
+    if "rrelu_with_noise" in lab.ops:
+        raise NotCheckedError("PyTorch's RReLU does not support recomputation")
     with lab.trying("the random state changes between forward and backward"):
         own_checkpoint(lab)
     for autocast, reentrant in (False, False), (False, True), (True, False):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from badgrad.checker.influence import ROUNDED
 from badgrad.checker.lab import Lab, NotCheckedError
 from badgrad.checker.probes.memory import CHAPTER
 from badgrad.checker.subject import GRADIENT, Results
@@ -43,9 +44,9 @@ def scaled(lab: Lab) -> None:
         return {name: None if g is None else g / divisor for name, g in taken.items()}
 
     # Powers of two change no rounding, in any format.
-    scale = -4.0 if lab.dtype == torch.float16 else -1024.0
+    scale = -4.0 if any(torch.float16 in marks for marks in lab.marks.values()) else -1024.0
     cause = "Backward ignores, clips or misapplies the incoming gradient, as in loss scaling."
-    floor = 0.3 if lab.ops.quantises else 0.0  # Stochastic rounding is not symmetric.
+    floor = {ROUNDED: 0.3}  # Stochastic rounding is not symmetric.
     with lab.trying(f"the incoming gradient is multiplied by {scale:g}"):
         lab.compare(gradients(lambda g: g * scale, scale), cause=cause, floor=floor)
     with lab.trying("the incoming gradient is exactly 1, and then 2"):

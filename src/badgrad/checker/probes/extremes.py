@@ -1,0 +1,276 @@
+"""Inputs that a long run meets sooner or later: large, far from zero, masked or empty."""
+
+import math
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from badgrad.checker.influence import ROUNDED
+from badgrad.checker.lab import Lab, NotApplicableError
+from badgrad.checker.modes import EMPTY, Fill, Mode
+from badgrad.checker.nested import tensors_in
+from badgrad.checker.probes.precision import run_in
+from badgrad.checker.resizing import is_index
+from badgrad.checker.subject import GRADIENT, Results, Tensors
+from badgrad.checker.tensors import (
+    has_nan,
+    is_dense,
+    is_signed,
+    noise_like,
+    relative,
+    rms,
+    wide,
+)
+from badgrad.checker.variants import with_peak
+
+PEAK = 256.0  # exp overflows float32 at 89.
+NO_ACTIVATION = "no argument has values of both signs, as activations do"
+BOUNDED = {
+    "acos", "asin", "atanh", "acosh", "erfinv", "logit", "log", "log1p", "log2", "log10",
+    "sqrt", "rsqrt", "pow", "xlogy", "linalg_cholesky_ex",
+}  # fmt: skip
+
+
+class Origin(Mode):
+    """Where the first NaN was made, and whether a square overflowed."""
+
+    op, stock, overflowed = "", False, False
+
+    def after(self, name: str, args: Any, result: Any) -> None:
+        # `full` makes a NaN only on request, as for the gaps around the checker's inputs.
+        if name in (*EMPTY, "full") or not isinstance(result, Tensor) or not is_dense(result):
+            return
+        self.overflowed |= name in ("pow", "mul") and bool(result.isinf().any())
+        inputs = (t for t in tensors_in(args, "").values() if t is not result and is_dense(t))
+        if not self.op and has_nan(result) and not any(map(has_nan, inputs)):
+            frames = [frame for frame, _ in traceback.walk_stack(None)]
+            self.op = name
+            self.stock = name.startswith("nll_loss") or any(
+                frame.f_code.co_name == "multi_head_attention_forward"
+                or str(frame.f_globals.get("__name__")).startswith("transformers.models.")
+                for frame in frames
+            )
+
+
+def is_finite(tensor: Tensor | None) -> bool:
+    return tensor is None or bool(wide(tensor).isfinite().all())
+
+
+def spoilt(lab: Lab, results: Results) -> list[str]:
+    """What was finite on the caller's example, and no longer is."""
+    names = [name for name in results if name in lab.plain and is_finite(lab.plain[name])]
+    lab.count({name: lab.plain[name] for name in names})
+    return [name for name in names if not is_finite(results[name])]
+
+
+def finite(lab: Lab) -> None:
+    subject = lab.subject
+    if any(map(has_nan, (subject.values | subject.weights).values())):
+        raise NotApplicableError("the example itself holds NaN")
+    outputs = {name: t for name, t in lab.plain.items() if name.startswith("output")}
+    lab.count(outputs)
+    with lab.trying("a plain call, on values that hold no NaN"):
+        cause = "0 / 0, inf - inf or 0 * inf, as in a mean or a softmax of nothing."
+        lab.found({name: math.inf for name, t in outputs.items() if has_nan(t)}, cause)
+
+
+def activations(lab: Lab) -> list[Tensors]:
+    """Each signed argument, and then all of them together."""
+    signed = {name: t.detach() for name, t in lab.subject.values.items() if is_signed(t)}
+    if lab.subject.kernels.launches:  # There is no telling why a kernel made a NaN.
+        signed = {name: t for name, t in signed.items() if t.abs().max() > 1}
+    if not signed:
+        raise NotApplicableError(NO_ACTIVATION)
+    alone = [{name: tensor} for name, tensor in signed.items()][:4]
+    return alone + [signed] * (len(signed) > 1)
+
+
+def large_values(lab: Lab) -> None:
+    for group in activations(lab):
+        with lab.varying(f"{', '.join(group)} scaled up, to values of at most {PEAK:g}"):
+            overflow(lab, group, with_peak, least=2)
+            if all(tensor.dtype == torch.float16 for tensor in group.values()):
+                silent_overflow(lab, group)
+        with lab.varying(f"{', '.join(group)} moved below zero, by at most {PEAK:g}"):
+            overflow(lab, group, Tensor.sub, least=80)  # exp underflows from there on.
+
+
+def overflow(
+    lab: Lab, group: Tensors, move: Callable[[Tensor, float], Tensor], least: float
+) -> None:
+    """A failure below the size `least` marks the edge of a domain, and is no overflow."""
+    subject = lab.subject
+    widen = (torch.float32,) * any(t.dtype == torch.float16 for t in group.values())
+    if lab.dtype == torch.float16 and not widen:
+        raise NotApplicableError("the code casts to float16, whose range is its own choice")
+
+    def run(peak: float) -> Results:
+        return run_in(
+            lab, subject.values | {n: move(t, peak) for n, t in group.items()}, *widen
+        )
+
+    if not (names := spoilt(lab, run(PEAK))):
+        return
+    low, high, last = min(float(t.abs().max()) for t in group.values()), PEAK, lab.plain
+    for _ in range(7):
+        middle = math.sqrt(low * high)
+        results = run(middle)
+        low, high, last = (
+            (low, middle, last) if spoilt(lab, results) else (middle, high, results)
+        )
+    with Fill(poison=False), Origin() as origin:
+        run(high)
+    # The true result may itself be too large, or the input outside a function's domain.
+    if origin.op not in BOUNDED and high > least and all(rms(t) < 1e12 for t in last.values()):
+        cause = (
+            "An intermediate overflows or underflows, although the result is of modest size. "
+            "Subtract the maximum before exp, or use a stable form such as logsigmoid."
+        )
+        detail = f"it holds NaN or infinity once they reach {high:.0f}"
+        lab.found(dict.fromkeys(names, math.inf), cause, "autocast", detail)
+
+
+def silent_overflow(lab: Lab, group: Tensors) -> None:
+    values = lab.subject.values | {name: with_peak(t, 2 * PEAK) for name, t in group.items()}
+    with Origin() as origin:
+        got = run_in(lab, values)
+    want = run_in(lab, values, torch.float32)
+    errors = {
+        n: relative(got[n], want[n]) for n in got if origin.overflowed and GRADIENT not in n
+    }
+    cause = "A square overflows float16, and its infinity ends as zero. Square in float32."
+    lab.found(
+        {n: error for n, error in errors.items() if 0.3 < error < math.inf}, cause, "autocast"
+    )
+
+
+def large_offset(lab: Lab) -> None:
+    for group in activations(lab):
+        outputs = [
+            name
+            for name, tensor in lab.plain.items()
+            if name.startswith("output") and tensor is not None and is_dense(tensor)
+            if lab.precision(name) in (torch.float32, torch.float64)
+            if not lab.reaches(ROUNDED, name) and name not in lab.unrepeatable
+        ]
+        if not outputs:
+            raise NotApplicableError("half precision and rounding cannot carry a large offset")
+        with lab.varying(f"{', '.join(group)} moved from zero by about 1000 times its spread"):
+            errors = noisy(lab, group, outputs, 1000)
+            for offset in 1150, 1300:  # A tie that tips once is no cancellation.
+                errors = noisy(lab, group, list(errors), offset) if errors else {}
+            if errors and not noisy(lab, group, list(errors), 0):
+                cause = (
+                    "Two large terms cancel, as in mean(x * x) - mean(x)**2. Subtract the mean "
+                    "first."
+                )
+                lab.found(errors, cause, "autocast")
+
+
+def noisy(lab: Lab, group: Tensors, outputs: list[str], offset: float) -> dict[str, float]:
+    """The outputs that a tiny change of the input moves far more than their slope explains."""
+    spread = max(map(rms, group.values()))  # One for all, so that their differences stay.
+
+    def run(step: float) -> Tensors:
+        lab.subject.reset()
+        values = {
+            n: (t + spread * (offset + step * noise_like(t, n))).to(t.dtype)
+            for n, t in group.items()
+        }
+        return {n: wide(t) for n, t in lab.subject.forward(values).outputs.items()}
+
+    step = 2e-3
+    centre, up, down, far_up, far_down = (run(k * step) for k in (0, 1, -1, 16, -16))
+    errors = {}
+    for name in outputs:
+        if len({run[name].shape for run in (centre, up, down, far_up, far_down)}) > 1:
+            continue
+        lab.count({name: centre[name]})
+        noise = upper_quartile(up[name] + down[name] - 2 * centre[name])
+        size = upper_quartile(centre[name] - centre[name].nanmedian()) or rms(centre[name])
+        explained = upper_quartile(far_up[name] - far_down[name]) / 8 + 4e-6 * rms(centre[name])
+        if size and noise > max(explained, 2e-3 * size):
+            errors[name] = noise / size
+    return errors
+
+
+def upper_quartile(tensor: Tensor) -> float:
+    """Of the magnitudes. A mean would be swamped by the few rows whose variance became zero."""
+    return float(tensor.abs().flatten().kthvalue(math.ceil(0.75 * tensor.numel())).values)
+
+
+def empty_rows(lab: Lab) -> None:
+    lab.ledger.not_applicable[lab.ledger.probe] = "no argument has rows to mask or to empty"
+    cause = (
+        "A softmax, a mean or a square root of nothing gives 0 / 0. Padding brings such rows, "
+        "and their NaN reaches the weights even if the loss leaves them out."
+    )
+    for name, tensor in lab.subject.values.items():
+        for label, values, forward_may_fail in emptied(lab, tensor.detach()):
+            with lab.varying(f"in {name}, {label}"):
+                with Fill(poison=False), Origin() as origin:
+                    results = lab.subject.run({name: values})
+                names = [
+                    n for n in spoilt(lab, results) if GRADIENT in n or has_nan(results[n])
+                ]
+                in_forward = not all(
+                    is_finite(t) for n, t in results.items() if GRADIENT not in n
+                )
+                if names and origin.stock:
+                    lab.ledger.note(f"A stock layer gives NaN when, in {name}, {label}.")
+                elif not (forward_may_fail and in_forward) and not lab.ledger.is_settled():
+                    lab.found(dict.fromkeys(names, math.inf), cause)
+
+
+def emptied(lab: Lab, tensor: Tensor) -> Iterator[tuple[str, Tensor, bool]]:
+    """Each with whether the code must first show, by a finite output, that it takes it."""
+    if tensor.layout != torch.strided or tensor.numel() < 2 or tensor.is_complex():
+        return
+    last_row = (-1,) * (tensor.ndim - 1)
+
+    def with_row(row: Any, value: float) -> Tensor:
+        changed = tensor.clone()
+        changed[row] = value
+        return changed
+
+    kinds = set(tensor.double().unique().tolist())
+    if is_signed(tensor):
+        yield "one row is all zeros", with_row(last_row, 0), True
+    elif tensor.requires_grad:
+        return
+    elif kinds <= {0, 1} or (max(kinds) == 0 and len(kinds) == 2 and min(kinds) <= -1e4):
+        if tensor.ndim < 2 or tensor.numel() == tensor.shape[-1] or is_triangle(tensor):
+            return
+        pair = {0, 1} if kinds <= {0, 1} else kinds
+        for value in pair:
+            yield (
+                "one row keeps only its first position",
+                with_row((*last_row, slice(1, None)), value),
+                False,
+            )
+            yield "one row is wholly masked", with_row(last_row, value), False
+    elif is_index(tensor):
+        sizes = {size for t in lab.subject.values.values() for size in t.shape[1:]}
+        lowest = int(tensor.min())
+        if -100 in kinds:
+            yield (
+                "one row's labels are all ignored",
+                with_row(last_row, -100),
+                tensor.numel() == tensor.shape[-1],
+            )
+        elif tensor.ndim == 1 and lowest > 0 and max(kinds) in sizes:
+            yield "one length is zero", with_row(int(tensor.argmin()), 0), False
+        elif tensor.ndim == 1 and lowest == 0 and (tensor.diff() > 0).all() and len(tensor) > 2:
+            yield "one segment is empty", with_row(1, 0), False
+        elif 1 < len(kinds) < tensor.numel() and lowest >= 0:
+            yield f"no element is {lowest}", with_row(tensor == lowest, sorted(kinds)[1]), False
+
+
+def is_triangle(mask: Tensor) -> bool:
+    """A causal mask never has an empty row."""
+    corner = torch.ones(mask.shape[-2:], dtype=torch.bool, device=mask.device).tril()
+    square = mask.shape[-1] == mask.shape[-2]
+    return square and any(bool((mask.bool() == shape).all()) for shape in (corner, ~corner))

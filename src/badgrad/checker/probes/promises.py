@@ -1,0 +1,222 @@
+"""What the caller promises: that some positions of the output ignore some of the input."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from operator import index
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from badgrad.checker.influence import ROUNDED
+from badgrad.checker.lab import Lab, NotCheckedError
+from badgrad.checker.subject import GRADIENT, Results, Tensors
+from badgrad.checker.tensors import has_nan, is_real, is_signed, noise_like, norm, rms
+
+MOST_CUTS = 6
+
+
+def validate_promises(
+    values: Tensors, causal: Any, independent: Any, segments: Any
+) -> dict[str, Any]:
+    stated = {"causal": causal, "independent": independent, "segments": segments}
+    stated = {name: promise for name, promise in stated.items() if promise is not None}
+    shape = next((tuple(tensor.shape) for tensor in values.values()), ())
+    for name, dim in stated.items():
+        if name == "segments":
+            try:
+                dim, lengths = dim[0], [index(length) for length in dim[1]]
+            except (TypeError, IndexError):
+                raise TypeError(f"segments must be (dim, lengths), got {segments!r}") from None
+            stated[name] = dim, lengths
+        if type(dim) is not int:
+            raise TypeError(f"{name} must name a dimension, such as 1; got {dim!r}")
+        if not -len(shape) <= dim < len(shape):
+            raise ValueError(
+                f"{name} names dimension {dim}, and the first tensor has shape {shape}"
+            )
+        if name == "segments" and (sum(lengths) != shape[dim] or min(lengths, default=0) < 0):
+            raise ValueError(
+                f"the lengths of segments must add up to {shape[dim]}, got {lengths}"
+            )
+    return stated
+
+
+def causal(lab: Lab) -> None:
+    promise = Promise(lab, "causal", "An output depends on a later position.")
+    for start in spread(range(1, promise.size)):
+        promise.change(start, promise.size)
+
+
+def independent(lab: Lab) -> None:
+    cause = "Samples are mixed: by a view that needs a transpose, or a statistic of the batch."
+    promise = Promise(lab, "independent", cause)
+    for sample in spread(range(promise.size)):
+        promise.change(sample, sample + 1)
+
+
+def segments(lab: Lab) -> None:
+    cause = (
+        "Attention, a convolution or a recurrent state crosses the boundary between segments."
+    )
+    promise = Promise(lab, "segments", cause)
+    spans = [span for span in promise.spans if span[0] < span[1]]
+    if len(spans) < 2:
+        raise NotCheckedError("there is only one segment")
+    for start, stop in spread(spans):
+        promise.change(start, stop)
+
+
+def spread(items: Sequence[Any]) -> list[Any]:
+    last = len(items) - 1
+    return [items[i] for i in sorted({k * last // (MOST_CUTS - 1) for k in range(MOST_CUTS)})]
+
+
+class Promise:
+    def __init__(self, lab: Lab, name: str, cause: str) -> None:
+        if name not in lab.given:
+            raise NotCheckedError(f"{name}= was not given")
+        self.lab, self.cause, values = lab, cause, lab.subject.values
+        self.dim: int
+        self.dim, lengths = lab.given[name] if name == "segments" else (lab.given[name], [])
+        self.first = next(iter(values.values()))
+        self.size, self.spans = (
+            self.first.shape[self.dim],
+            [*pairwise(accumulate([0, *lengths]))],
+        )
+        if self.size < 2:
+            raise NotCheckedError("the example has only one position along that dimension")
+        self.inputs = {n: d for n, t in values.items() if (d := self.input_dim(t)) is not None}
+        self.outputs = self.output_dims()
+
+    def lines_up(self, tensor: Tensor) -> bool:
+        end = self.dim % self.first.ndim + 1
+        if tensor.ndim < end or tensor.shape[end - 1] != self.size:
+            return False
+        return all(
+            a in (b, 1) for a, b in zip(tensor.shape[:end], self.first.shape, strict=False)
+        )
+
+    def only_dim(self, tensor: Tensor) -> int | None:
+        return tensor.shape.index(self.size) if tensor.shape.count(self.size) == 1 else None
+
+    def input_dim(self, tensor: Tensor) -> int | None:
+        if tensor.layout != torch.strided:
+            return None
+        dim, unique = self.dim % self.first.ndim, self.only_dim(self.first) is not None
+        if tensor is self.first:
+            return dim
+        if unique and tensor.shape.count(self.size) > 1:
+            return None  # A square mask may be what keeps the promise.
+        # A weight may have the size by chance. It would lack the example's leading sizes.
+        if self.lines_up(tensor) and (
+            unique or not tensor.requires_grad or tensor.ndim == self.first.ndim
+        ):
+            return dim
+        is_mask = not is_real(tensor) or not (tensor.requires_grad or is_signed(tensor))
+        return self.only_dim(tensor) if unique and is_mask else None
+
+    def output_dims(self) -> dict[str, int]:
+        outputs = {
+            n: t for n, t in self.lab.plain.items() if GRADIENT not in n and t is not None
+        }
+        dim = self.dim % self.first.ndim
+        if found := {name: dim for name, tensor in outputs.items() if self.lines_up(tensor)}:
+            return found
+        for name, tensor in outputs.items():
+            fits = (
+                -tensor.ndim <= self.dim < tensor.ndim and tensor.shape[self.dim] == self.size
+            )
+            if (at := self.dim if fits else self.only_dim(tensor)) is not None:
+                return {name: at}
+        raise NotCheckedError(f"no output has a dimension of size {self.size}")
+
+    def change(self, start: int, stop: int) -> None:
+        """Whatever happens at these positions, the others stay as they are."""
+        lab, where = self.lab, f"position {start}" + f" to {stop - 1}" * (stop > start + 1)
+        kept = [i for i in range(self.size) if not start <= i < stop]
+        want = self.select(lab.plain, kept)
+        for name, dim in self.inputs.items():
+            tensor = lab.subject.values[name].detach()
+            for changed in (
+                [] if self.is_structure(tensor, dim) else others(tensor, dim, start, stop)
+            ):
+                with lab.varying(
+                    f"{name} changes at {where} of dimension {dim}, and no other does"
+                ):
+                    lab.subject.reset()
+                    got = lab.subject.forward({name: changed}).outputs
+                    same = all(
+                        got[n].shape == t.shape for n, t in self.select(lab.plain).items()
+                    )
+                    if same and not any(has_nan(got[n]) > has_nan(lab.plain[n]) for n in want):
+                        lab.compare(
+                            self.select(got, kept), want, cause=self.cause, floor={ROUNDED: 0.1}
+                        )
+        with lab.varying(f"the loss leaves out {where}, which gets a gradient all the same"):
+            if not lab.ledger.is_settled():
+                self.backward_leak(start, stop)
+
+    def select(self, results: Results | Tensors, kept: list[int] | None = None) -> Tensors:
+        positions = torch.tensor([*range(self.size)] if kept is None else kept)
+        return {
+            name: tensor.detach().index_select(dim, positions.to(tensor.device))
+            for name, dim in self.outputs.items()
+            if (tensor := results[name]) is not None
+        }
+
+    def is_structure(self, tensor: Tensor, dim: int) -> bool:
+        """Document numbers, positions and boundary flags say where the segments are."""
+        if not self.spans or tensor is self.first or tensor.requires_grad or is_signed(tensor):
+            return False
+        parts = [tensor.double().narrow(dim, a, b - a) for a, b in self.spans if a < b]
+        steps = torch.cat([part.diff(dim=dim) for part in parts], dim)
+        starts = torch.cat([part.narrow(dim, 0, 1) for part in parts], dim)
+        if not steps.any():
+            return bool(starts.diff(dim=dim).any())
+        whole = not is_real(tensor) or bool((tensor == tensor.round()).all())
+        # A flag marks the start of every segment, or of every one but the first.
+        flags = starts.numel(), starts.numel() - starts.numel() // len(parts)
+        return bool((steps == 1).all()) or (whole and int(steps.count_nonzero()) in flags)
+
+    def backward_leak(self, start: int, stop: int) -> None:
+        subject = self.lab.subject
+        subject.reset()
+        forward = subject.forward()
+        upstream = {n: g for n, g in subject.upstream(forward).items() if n in self.outputs}
+        for name, gradient in upstream.items():
+            gradient.narrow(self.outputs[name], start, stop - start).zero_()
+        results, errors = subject.finish(forward, upstream), {}
+        for name, dim in self.inputs.items():
+            if (whole := results.get(key := GRADIENT + name)) is not None:
+                leak = norm(whole.narrow(dim, start, stop - start))
+                allowed = self.lab.floor(key, {ROUNDED: 0.1}) * norm(self.lab.plain[key])
+                if leak > 10 * allowed + 6 * self.lab.noise[key] + self.lab.dust(
+                    key, self.lab.plain
+                ):
+                    errors[key] = leak / norm(whole)
+        self.lab.found(errors, self.cause)
+
+
+def others(tensor: Tensor, dim: int, start: int, stop: int) -> list[Tensor]:
+    """Copies that differ between `start` and `stop`, with values of the kind that it holds."""
+    kinds = tensor.unique() if not tensor.is_complex() else tensor.flatten()
+    if is_signed(tensor) or tensor.is_complex():
+        peak = tensor.abs().max()  # Beyond it, so that a maximum over positions changes too.
+        sources = [tensor.flip(-1) * -0.7 + rms(tensor) * noise_like(tensor, "other") / 2]
+        sources += [tensor * 0 + 1.5 * peak * noise_like(tensor, "peak").sgn()]
+    elif is_real(tensor) and (tensor.requires_grad or (kinds != kinds.round()).any()):
+        sources = [(tensor + (not tensor.any())) * noise_like(tensor, "other").sigmoid()]
+    elif len(kinds) > 1 or kinds.item() in (0, 1):
+        kinds = kinds if len(kinds) > 1 else torch.tensor([0, 1]).to(tensor)
+        places = torch.searchsorted(kinds.double(), tensor.double().contiguous())
+        sources = [kinds[(places + 1) % len(kinds)]]
+        # A mask is also flipped in its later half alone, which leaves no row empty.
+        late = torch.arange(tensor.shape[-1], device=tensor.device) >= tensor.shape[-1] // 2
+        sources += [torch.where(late, sources[0], tensor)] * (len(kinds) == 2)
+    else:
+        sources = [tensor - 1] * bool(kinds.item() > 1)
+    copies = [tensor.clone() for _ in sources]
+    for copy, source in zip(copies, sources, strict=True):
+        copy.narrow(dim, start, stop - start).copy_(source.narrow(dim, start, stop - start))
+    return [copy for copy in copies if not torch.equal(copy, tensor)]
