@@ -7,6 +7,7 @@ from toybook import cell
 
 from badgrad.press.book import Book
 from badgrad.press.notebooks import code_cells, generate, notebook_text
+from badgrad.press.pinned import read_pinned
 from badgrad.records import home
 from badgrad.records.errors import BookError
 from support import ROOT
@@ -63,6 +64,24 @@ def test_an_inlined_name_is_not_imported_over_the_readers_copy(toy):
     assert "badgrad" not in code_cells(generate(toy.chapter("one")))[2].source
 
 
+def test_a_comprehensions_variable_does_not_redefine_inlined_code(toy):
+    inlined = cell("from badgrad.fixes.toy import SCALE", "inline")
+    toy.add("one", inlined, cell("sizes = [SCALE for SCALE in range(3)]"))
+    assert len(code_cells(generate(toy.chapter("one")))) == 3
+
+
+@pytest.mark.parametrize(
+    "chapter", [c for c in Book(ROOT).chapters() if c.pinned], ids=lambda c: c.slug
+)
+def test_short_cells_rebuild_the_whole_pinned_record(chapter):
+    names = {}
+    for piece in code_cells(generate(chapter)):
+        if "the record of" in piece.metadata.get("mystnb", {}).get("code_prompt_show", ""):
+            assert len(piece.source.splitlines()) <= 20
+            exec(piece.source, names)
+    assert repr(names["pinned"]) == repr(read_pinned(Book(ROOT).evidence, chapter).results)
+
+
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
@@ -72,6 +91,10 @@ def test_an_inlined_name_is_not_imported_over_the_readers_copy(toy):
         ([cell("x = 1", "inline")], "holds only"),
         (
             [cell("from badgrad.fixes.toy import SCALE", "inline"), cell("SCALE = 3")],
+            "redefines",
+        ),
+        (
+            [cell("from badgrad.fixes.toy import SCALE", "inline"), cell("a, *SCALE = 3, 4")],
             "redefines",
         ),
         ([cell("def broken(")], r"one\.md, code cell 2"),

@@ -74,7 +74,9 @@ def _defined(node: ast.stmt) -> set[str]:
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return {node.name}
     if isinstance(node, ast.Assign | ast.AnnAssign):
-        names = [child for child in ast.walk(node) if isinstance(child, ast.Name)]
+        # Only the targets: a comprehension's variables, on the right, stay inside it.
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        names = [n for target in targets for n in ast.walk(target) if isinstance(n, ast.Name)]
         return {name.id for name in names if isinstance(name.ctx, ast.Store)}
     return set()
 

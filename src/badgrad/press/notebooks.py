@@ -103,13 +103,17 @@ def _insert_pinned_results(chapter: Chapter, cells: list[NotebookNode]) -> None:
     readers = [index for index, cell in enumerate(cells) if "pinned" in tags(cell)]
     if not readers:
         raise BookError(f"{chapter.path.name} declares pinned runs, but tags no cell pinned.")
-    note, code = recorded_results(chapter)
-    if code is None:
+    note, sources = recorded_results(chapter)
+    if not sources:
         for index in readers:
             _guard(cells[index], "pinned")
-    data = nbformat.v4.new_code_cell(code or "pinned = {}", metadata={"tags": ["hide-input"]})
-    data.metadata["mystnb"] = {"code_prompt_show": "Show the record"}
-    cells[readers[0] : readers[0]] = [nbformat.v4.new_markdown_cell(note), data]
+    data = [nbformat.v4.new_markdown_cell(note)]
+    for index, (name, source) in enumerate(sources or [("old versions", "pinned = {}")]):
+        more = "more of " if index and name == sources[index - 1][0] else ""
+        prompt = {"code_prompt_show": f"Show {more}the record of {name}"}
+        metadata = {"tags": ["hide-input"], "mystnb": prompt}
+        data.append(nbformat.v4.new_code_cell(source, metadata=metadata))
+    cells[readers[0] : readers[0]] = data
 
 
 def notebook_text(chapter: Chapter) -> str:

@@ -12,6 +12,9 @@ from badgrad.press.environments import Environment, read_environment
 from badgrad.records.reach import Reach
 from badgrad.records.storage import FORMAT, damaged, load_record, store_record, today
 
+_COLUMNS = 96  # The widest line that the site shows without scrolling.
+_MOST_LINES = 16  # Of entries. A cell has up to four lines more.
+
 
 @dataclass(frozen=True)
 class PinnedRecord:
@@ -64,12 +67,12 @@ def record_pinned(evidence: Path, chapter: Chapter, timeout: int) -> None:
     store_record(evidence / "pinned" / f"{chapter.slug}.json", record)
 
 
-def recorded_results(chapter: Chapter) -> tuple[str, str | None]:
-    """A note for the reader, and code that binds `pinned` if the record is fresh."""
+def recorded_results(chapter: Chapter) -> tuple[str, list[tuple[str, str]]]:
+    """A note for the reader and, if the record is fresh, (environment, code) for each cell."""
     record = read_pinned(chapter.path.parents[1] / "evidence", chapter)
     remedy = f"`badgrad record --pinned {chapter.slug}`"
     if record is None:
-        return f"**Not run:** the pinned cells below need {remedy}.", None
+        return f"**Not run:** the pinned cells below need {remedy}.", []
     listing = "\n".join(
         f"- `{name}`: "
         + ", ".join(f"{package} {version}" for package, version in found.items())
@@ -81,8 +84,34 @@ def recorded_results(chapter: Chapter) -> tuple[str, str | None]:
             f"**Not run:** the pinned cells below need {remedy} again. Earlier code gave this "
             f"on {record.date}:\n\n{listing}\n\n````json\n{old}\n````"
         )
-        return "\n".join(f"> {line}".rstrip() for line in note.splitlines()), None
+        return "\n".join(f"> {line}".rstrip() for line in note.splitlines()), []
     note = f"Recorded on {record.date} ({record.hardware}) by {remedy}, in:\n\n{listing}"
-    results = pprint.pformat(record.results, width=86, sort_dicts=False)
-    literal = results.replace("\n", "\n" + " " * len("pinned = "))
-    return note, f"# From book/evidence/pinned/{chapter.slug}.json\npinned = {literal}"
+    cells = [
+        (name, f"pinned[{name!r}] {'|=' if index else '='} {{\n{entries}}}")
+        for name, results in record.results.items()
+        for index, entries in enumerate(_in_short_groups(results))
+    ]
+    start = f"# From book/evidence/pinned/{chapter.slug}.json\npinned = {{}}\n"
+    return note, [(cells[0][0], start + cells[0][1]), *cells[1:]]
+
+
+def _in_short_groups(results: dict[str, Any]) -> list[str]:
+    """The dictionary's entries as source, cut wherever a cell would grow too long."""
+    groups = [""]
+    for key, value in results.items():
+        entry = _entry(key, value)
+        if groups[-1] and (groups[-1] + entry).count("\n") > _MOST_LINES:
+            groups.append("")
+        groups[-1] += entry
+    return groups
+
+
+def _entry(key: str, value: Any) -> str:
+    """pprint gives most values a line each, so its lines are joined while they fit."""
+    lines = [f"    {key!r}:"]
+    for piece in map(str.strip, f"{pprint.pformat(value, sort_dicts=False)},".splitlines()):
+        if len(lines[-1]) + len(piece) < _COLUMNS:
+            lines[-1] += f" {piece}"
+        else:
+            lines.append(f"        {piece}")
+    return "\n".join([*lines, ""])
