@@ -3,6 +3,10 @@ author: the Bad Gradients contributors
 copyright: "2026"
 only_build_toc_files: true
 
+# Once the book is published, say where, and run scripts/notebooks. See book/manual/running.md.
+# repository: {url: "https://github.com/OWNER/NAME", branch: main}
+# html: {baseurl: "https://OWNER.github.io/NAME"}
+
 execute:
   execute_notebooks: "off" # badgrad has already run them, with papermill
 
@@ -11,10 +15,22 @@ parse:
 
 sphinx:
   config:
+    # Jupyter Book's own list, less sphinx_thebe, which logs an error on every page.
+    extensions:
+      - sphinx_togglebutton
+      - sphinx_copybutton
+      - myst_nb
+      - jupyter_book
+      - sphinx_comments
+      - sphinx_external_toc
+      - sphinx.ext.intersphinx
+      - sphinx_design
+      - sphinx_book_theme
     html_title: Bad Gradients
+    html_favicon: book/static/icon.svg # without one, a browser logs a 404
     html_static_path: [book/static]
     html_css_files: [book.css]
-    html_js_files: [errors.js, search.js] # the build writes errors.js
+    html_js_files: [errors.js, search.js, install.js, tables.js, figures.js] # the build writes errors.js
     html_theme_options:
       navbar_persistent: [] # the sidebar already has a search box
       use_download_button: true
