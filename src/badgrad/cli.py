@@ -11,7 +11,7 @@ from pathlib import Path
 
 from badgrad.records.errors import BookError
 
-# `build` and `lab` need one more each, which a GPU machine may lack.
+# `build` and `lab` need more, which a GPU machine may lack.
 NOTEBOOK_TOOLS = ["yaml", "jupytext", "papermill", "ipykernel"]
 
 
@@ -40,7 +40,13 @@ def make_parser() -> argparse.ArgumentParser:
         "list", "List the chapters and the state of their GPU records.", "list_chapters"
     )
     run = add("run", "Execute notebooks into DIR/executed.", "run")
-    build = add("build", "Execute what changed, and build DIR/html.", "build", "jupyter_book")
+    build = add(
+        "build",
+        "Execute what changed, and build DIR/html.",
+        "build",
+        "jupyter_book",
+        "hatchling",
+    )
     lab = add("lab", "Open the notebooks in JupyterLab.", "lab", "jupyterlab")
     lab.add_argument("slug", nargs="?", metavar="SLUG", help="the chapter to open")
     lab.epilog = "Other options, such as --allow-root or --port=8890, go to JupyterLab."
@@ -110,7 +116,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if missing := [module for module in needs if find_spec(module) is None]:
             raise BookError(
                 f"{args.name} needs {', '.join(missing)}. Install the extra badgrad[book]: "
-                'in a checkout, pip install ".[book]"'
+                "use the first line under Install on the site's front page, or in a clone, "
+                'pip install ".[book]"'
             )
         from badgrad.press.book import Book
 

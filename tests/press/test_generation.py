@@ -6,7 +6,8 @@ import pytest
 from toybook import cell
 
 from badgrad.press.book import Book
-from badgrad.press.notebooks import code_cells, generate, notebook_text
+from badgrad.press.handout import notebook_text
+from badgrad.press.notebooks import code_cells, generate
 from badgrad.press.pinned import read_pinned
 from badgrad.records import home
 from badgrad.records.errors import BookError

@@ -8,8 +8,8 @@ import zipfile
 import pytest
 
 from badgrad.press.book import Book
-from badgrad.press.notebooks import notebook_text
-from support import ROOT, environment
+from badgrad.press.handout import notebook_text
+from support import ROOT, environment, run_python
 
 
 @pytest.fixture(scope="module")
@@ -66,3 +66,21 @@ def test_lab_opens_a_writable_copy_and_keeps_edits(badgrad, tmp_path):
     copy.write_text("edited")
     assert "Keeping your copy" in badgrad("lab").stdout
     assert copy.read_text() == "edited"
+
+
+def test_an_installed_package_builds_the_wheel_that_it_came_from(site_packages, tmp_path):
+    run_python(
+        "from pathlib import Path\n"
+        "from badgrad.press.book import Book\n"
+        "from badgrad.press.wheel import publish_wheel\n"
+        "assert Book.find().installed\n"
+        f"publish_wheel(Book.find(), Path({str(tmp_path)!r}))",
+        PYTHONPATH=str(site_packages),
+    )
+    (first,), (again,) = site_packages.parent.glob("*.whl"), tmp_path.glob("install/*.whl")
+    with zipfile.ZipFile(first) as expected, zipfile.ZipFile(again) as found:
+        assert sorted(found.namelist()) == sorted(expected.namelist())
+    constraints = (tmp_path / "install/constraints.txt").read_text()
+    assert constraints == (ROOT / "requirements.txt").read_text()
+    lines = (ROOT / "book/intro.md").read_text()
+    assert lines.count(f"SITE/install/{again.name}") == lines.count(".whl") == 2

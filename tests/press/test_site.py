@@ -2,12 +2,14 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -15,10 +17,24 @@ from playwright.sync_api import expect, sync_playwright
 
 from badgrad.press.book import Book
 from badgrad.press.notebooks import code_cells
+from badgrad.press.repro import script_path
 from support import ROOT, STARTING_ENVIRONMENT
 
 CHAPTERS = Book(ROOT).chapters()
 CASES = [chapter for chapter in CHAPTERS if chapter.kind == "case"]
+PAGES = [path.relative_to(ROOT).with_suffix(".html") for path in ROOT.glob("book/**/*.md")]
+# Opens what is folded, lets the tables react, and lists what is then too wide.
+TOO_WIDE = """async () => {
+    for (const fold of document.querySelectorAll(".bd-article details")) fold.open = true;
+    for (let frame = 0; frame < 4; frame++) await new Promise(requestAnimationFrame);
+    const root = document.documentElement;
+    const edge = document.querySelector(".bd-article").getBoundingClientRect().right + 1;
+    const cut = (table) => table.getBoundingClientRect().right > edge
+        || [table, table.parentElement].some((box) => box.scrollWidth > box.clientWidth + 1);
+    const tables = [...document.querySelectorAll(".bd-article table")].filter(cut);
+    const names = tables.map((table) => table.textContent.slice(0, 60));
+    return root.scrollWidth > root.clientWidth ? ["the page", ...names] : names;
+}"""
 PASTED = (
     "[rank3]: RuntimeError: one of the variables needed for gradient computation has been "
     "modified by an inplace operation: [torch.cuda.HalfTensor [4096, 32000]], which is output "
@@ -36,16 +52,35 @@ def built():
 
 
 @pytest.fixture(scope="module")
-def page(built):
-    browser_path = shutil.which("chromium") or shutil.which("google-chrome")
-    if browser_path is None:
+def browser():
+    path = shutil.which("chromium") or shutil.which("google-chrome")
+    if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on the PATH")
-    handler = partial(SimpleHTTPRequestHandler, directory=built / "html")
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, sync_playwright() as tool:
+    with sync_playwright() as tool:
+        yield tool.chromium.launch(executable_path=path)
+
+
+@pytest.fixture(scope="module")
+def site(built):
+    """The site's address. It is below the server's root, as on GitHub Pages."""
+    handler = partial(SimpleHTTPRequestHandler, directory=built)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        browser = tool.chromium.launch(executable_path=browser_path)
-        yield browser.new_page(base_url=f"http://127.0.0.1:{server.server_port}")
+        yield f"http://127.0.0.1:{server.server_port}/html/"
         server.shutdown()
+
+
+@pytest.fixture
+def page(browser, site):
+    with browser.new_context(base_url=site) as context:
+        yield context.new_page()
+
+
+@pytest.fixture
+def phone(browser, site):
+    screen = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
+    with browser.new_context(base_url=site, color_scheme="dark", **screen) as context:
+        yield context.new_page()
 
 
 @pytest.mark.parametrize(
@@ -55,7 +90,7 @@ def page(built):
     + [pytest.param(*Book(ROOT).select(["ddp-marked-ready-twice"]), NAMED, id="with a name")],
 )
 def test_search_finds_a_chapter_by_its_error(page, chapter, error):
-    page.goto("/book/intro.html")
+    page.goto("book/intro.html")
     page.locator("button.search-button__button:visible").first.click()
     page.locator("input[type=search]:visible").fill(error)
     page.keyboard.press("Enter")
@@ -67,7 +102,7 @@ def test_search_finds_a_chapter_by_its_error(page, chapter, error):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.slug)
 def test_the_remedy_is_on_the_first_screen(page, case):
     page.set_viewport_size({"width": 1280, "height": 900})
-    page.goto(f"/book/cases/{case.slug}.html")
+    page.goto(f"book/cases/{case.slug}.html")
     expect(page.locator("#quick-fix > p").first).to_be_in_viewport(ratio=0.99)
 
 
@@ -80,3 +115,104 @@ def test_outputs_are_fit_to_publish(built, chapter):
             assert sys.prefix not in str(output)
             if "image/png" in output.get("data", {}):
                 assert cell.metadata.mystnb.image.alt
+
+
+@pytest.mark.parametrize("address", [*sorted(map(str, PAGES)), "search.html?q=autocast"])
+def test_a_page_fits_any_screen_and_logs_no_error(phone, address):
+    errors = []
+    phone.on("pageerror", lambda error: errors.append(error.message))
+    phone.on("console", lambda line: line.type == "error" and errors.append(line.text))
+    assert phone.goto(address).ok
+    for width in 390, 1280:
+        phone.set_viewport_size({"width": width, "height": 844})
+        assert phone.evaluate(TOO_WIDE) == [], f"at {width} pixels"
+    assert errors == []
+
+
+def test_a_stacked_row_names_its_columns_and_a_wide_screen_unstacks_it(phone):
+    phone.goto("book/symptoms.html")
+    table = phone.locator("#status table")
+    expect(table.locator("thead")).to_be_hidden()
+    label = "cell => getComputedStyle(cell, '::before').content"
+    assert table.locator("td").nth(2).evaluate(label) == '"Affected"'
+    phone.set_viewport_size({"width": 1280, "height": 900})
+    expect(table.locator("thead")).to_be_visible()
+
+
+def test_a_figure_is_not_dimmed_and_a_tap_opens_it_at_full_size(phone):
+    phone.goto("book/cases/fp8-pipeline-nan.html")
+    expect(phone.locator("html")).to_have_attribute("data-theme", "dark")
+    figure, full = phone.locator(".cell_output img:visible").first, phone.locator("dialog img")
+    expect(figure).to_have_css("filter", "none")
+    figure.tap()
+    expect(full).to_have_attribute("alt", figure.get_attribute("alt"))
+    assert figure.bounding_box()["width"] < 390 < 740 <= full.bounding_box()["width"]
+    phone.get_by_role("button", name="Close", exact=True).tap()
+    expect(full).to_be_hidden()
+
+
+def download(page, link, folder):
+    with page.expect_download() as started:
+        link.click()
+    started.value.save_as(path := folder / started.value.suggested_filename)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("case", "text", "name"),
+    [pytest.param(case, "repro.py", "repro.py", id=case.slug) for case in CASES]
+    + [(*Book(ROOT).select(["compile-fsdp-attention"]), "the full program", "pinned.py")],
+)
+def test_a_linked_script_downloads(page, tmp_path, case, text, name):
+    page.goto(f"book/cases/{case.slug}.html")
+    saved = download(page, page.locator("a.download", has_text=text).first, tmp_path)
+    assert saved.name == name
+    assert saved.read_text() == script_path(case).with_name(name).read_text()
+
+
+def install(line, target):
+    """Run a line from the front page, but fetch only badgrad: the rest is already here."""
+    alone = ["--no-deps", "--no-index", "--no-compile", "--target", target]
+    command = [sys.executable, "-m", *shlex.split(line), *alone]
+    done = subprocess.run(command, cwd=target.parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_install_lines_work_from_a_folder_with_no_server(page, built, tmp_path):
+    (copy := tmp_path / "my $ite").symlink_to(built / "html")
+    page.goto((copy / "book/intro.html").as_uri())
+    expect(page.locator("#install")).not_to_contain_text("SITE")
+    lines = page.locator("#install pre").all_inner_texts()
+    assert ["[book]" in line for line in lines] == [True, False]
+    for index, line in enumerate(lines):
+        assert "$" not in line
+        install(line, tmp_path / str(index))
+        assert (tmp_path / str(index) / "badgrad/fixes/swiglu.py").exists()
+
+
+def test_a_downloaded_notebook_runs_after_the_install_line(page, site, tmp_path):
+    page.goto("book/cases/swiglu-checkpoint-amp.html")
+    page.locator("#quick-fix").get_by_role("link", name="install it").click()
+    expect(page.locator("#install")).to_be_in_viewport()
+    line = page.locator("#install pre").first.inner_text()
+    assert line.count(f"{site}install/") == 2
+    install(line, tmp_path / "packages")
+
+    page.goto("book/cases/recompute-side-effects.html")
+    page.locator(".dropdown-download-buttons > button").click()
+    saved = download(page, page.locator("a.btn-download-source-button"), tmp_path)
+    notebook = nbformat.read(saved, 4)
+    notebook.cells.append(nbformat.v4.new_code_cell("import badgrad; print(badgrad.__file__)"))
+    nbformat.write(notebook, saved)
+    # Jupyter's own kernel is whichever `python` is first on the path.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
+    done = subprocess.run(
+        [sys.executable, "-m", "papermill", saved, "out.ipynb", "-p", "device", "cpu"],
+        cwd=tmp_path,
+        env={"PATH": path, "HOME": str(tmp_path), "PYTHONPATH": str(tmp_path / "packages")},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    last = nbformat.read(tmp_path / "out.ipynb", 4).cells[-1]
+    assert last.outputs[0].text.startswith(str(tmp_path / "packages"))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from badgrad.press.book import Book, Chapter
-from badgrad.press.notebooks import notebook_text
+from badgrad.press.handout import notebook_text
 from badgrad.records.files import write_whole
 
 

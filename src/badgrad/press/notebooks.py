@@ -9,7 +9,7 @@ import jupytext
 import nbformat
 from nbformat import NotebookNode
 
-from badgrad.press.book import Book, Chapter, split_source
+from badgrad.press.book import Chapter, split_source
 from badgrad.press.header import insert_header
 from badgrad.press.inline import Inliner, in_short_cells
 from badgrad.press.pinned import recorded_results
@@ -114,22 +114,3 @@ def _insert_pinned_results(chapter: Chapter, cells: list[NotebookNode]) -> None:
         metadata = {"tags": ["hide-input"], "mystnb": prompt}
         data.append(nbformat.v4.new_code_cell(source, metadata=metadata))
     cells[readers[0] : readers[0]] = data
-
-
-def notebook_text(chapter: Chapter) -> str:
-    """The file for notebooks/, whose links start from that folder."""
-    notebook, root = generate(chapter), chapter.path.parents[2].resolve()
-    executed = {other.path for other in Book(root).chapters()}
-
-    def relink(match: re.Match[str]) -> str:
-        target = (chapter.path.parent / match[1]).resolve()
-        if target in executed:
-            return f"]({target.stem}.ipynb"
-        return f"](../{target.relative_to(root).as_posix()}"
-
-    for cell in notebook.cells:
-        if cell.cell_type == "markdown":
-            cell.source = re.sub(r"\]\(([\w./-]+\.(?:md|py))", relink, cell.source)
-        elif "answer" in tags(cell):
-            cell.metadata["jupyter"] = {"source_hidden": True, "outputs_hidden": True}
-    return str(nbformat.writes(notebook)) + "\n"

@@ -8,6 +8,7 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode
 
+from badgrad.press.addresses import Addresses
 from badgrad.press.book import Chapter
 from badgrad.press.evidence import Record, machine_of, state
 from badgrad.press.execute import failure_of
@@ -42,6 +43,8 @@ def compose(
         page.cells.append(_stale_box(record))
     elif record is None and not chapter.cpu_only:
         status += " No GPU run is recorded." if on_gpu else " Not yet run on a GPU."
+    if colab := Addresses.of(chapter).colab(chapter):
+        status += f' <a class="colab" href="{html.escape(colab)}">Open in Colab</a>'
     page.cells[0].source += f"\n\n{{.run-status}}\n{status}"
     if failure:
         page.cells[0].source += f"\n\n{_failure_box(failure)}"

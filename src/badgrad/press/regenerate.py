@@ -3,8 +3,8 @@
 import sys
 
 from badgrad.press.book import Book
+from badgrad.press.handout import notebook_text
 from badgrad.press.index import with_list
-from badgrad.press.notebooks import notebook_text
 from badgrad.records.errors import BookError
 from badgrad.records.files import write_whole
 

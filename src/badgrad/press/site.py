@@ -12,9 +12,11 @@ import nbformat
 from badgrad.press.book import Book
 from badgrad.press.evidence import read_record
 from badgrad.press.execute import Runner, failure_of
+from badgrad.press.handout import download_text
 from badgrad.press.index import errors_script, index_sections, with_list
 from badgrad.press.pages import compose
-from badgrad.press.repro import script_link, script_path
+from badgrad.press.wheel import publish_wheel
+from badgrad.records import home
 from badgrad.records.errors import BookError
 from badgrad.records.files import read_text, write_whole
 
@@ -48,9 +50,14 @@ def build_site(book: Book, runner: Runner) -> Path:
             report = done.stderr.split("Traceback (most recent call last):")[0].strip()
             report = (report or done.stderr).replace(f"{stage / 'source'}/", "")
             raise BookError(f"The site did not build; any earlier one is unchanged.\n{report}")
+        site = stage / "_build" / "html"
+        publish_wheel(book, site)
+        for chapter in book.chapters():  # What the theme's download button gives.
+            page = chapter.path.relative_to(book.root).with_suffix(".ipynb")
+            write_whole(site / "_sources" / page, download_text(chapter))
         if failed:
-            (stage / "_build" / "html" / FAILED_PAGES).write_text("\n".join([*failed, ""]))
-        _swap_folder(stage / "_build" / "html", runner.out / "html")
+            (site / FAILED_PAGES).write_text("\n".join([*failed, ""]))
+        _swap_folder(site, runner.out / "html")
     return runner.out / "html" / "index.html"
 
 
@@ -67,8 +74,11 @@ def _stage(book: Book, runner: Runner, source: Path) -> list[str]:
         staged = source / chapter.path.relative_to(book.root)
         staged.unlink()
         nbformat.write(page, staged.with_suffix(".ipynb"))
-        if script := script_path(chapter):  # Sphinx offers a linked file as a download.
-            write_whole((staged.parent / script_link(chapter)).resolve(), read_text(script))
+    # Sphinx offers a file that a page links to, such as its repro.py, as a download.
+    only_code = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(
+        home.PACKAGE / "chapters", source / "src/badgrad/chapters", ignore=only_code
+    )
     (source / "book/intro.md").write_text(with_list(book, source / "book/intro.md"), "utf-8")
     if (index := source / "book" / "symptoms.md").exists():
         index.write_text(read_text(index) + index_sections(book), encoding="utf-8")
