@@ -37,7 +37,7 @@ def test_the_first_cell_says_when_the_package_is_missing(one, handout):
     assert run_first_cell(handout(one)).returncode == 0
     missing = run_first_cell(handout(one), "-I", "-S")  # These hide every installed package.
     assert missing.returncode == 1
-    assert "pip install line under Install" in missing.stderr.split("ModuleNotFoundError: ")[1]
+    assert "first line under Install" in missing.stderr.split("ModuleNotFoundError: ")[1]
     rest = code_cells(nbformat.reads(handout(one), 4))[1:]
     assert [c.source for c in rest] == [c.source for c in code_cells(generate(one))]
 
@@ -48,7 +48,7 @@ def test_the_first_cell_gives_the_configured_addresses(toy, one):
     message = run_first_cell(download_text(one), "-I", "-S").stderr
     assert "\nhttps://example.org/b/book/intro.html#install\n" in message
     assert (
-        "\n%pip install 'badgrad[book] @ git+https://github.com/some/book@main' "
+        "\n%pip install 'badgrad[notebooks] @ git+https://github.com/some/book@main' "
         "-c https://raw.githubusercontent.com/some/book/main/requirements.txt\n"
     ) in message
 

@@ -1,9 +1,11 @@
 """The wheel, unpacked away from the checkout."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import PathDistribution
 
 import pytest
 
@@ -45,6 +47,17 @@ def test_the_wheel_has_the_whole_book(badgrad, site_packages):
     chapters = [chapter for chapter in Book(ROOT).chapters() if chapter.kind != "guide"]
     assert [row["slug"] for row in rows] == [chapter.slug for chapter in chapters]
     assert list(rows[0]) == ["slug", "title", "kind", "gpu", "fingerprint"]
+
+
+def test_no_extra_asks_an_index_for_badgrad_and_colab_keeps_its_kernel(site_packages):
+    needs = PathDistribution(next(site_packages.glob("*.dist-info"))).requires
+    assert not [need for need in needs if need.startswith("badgrad")]
+    book, notebooks = (
+        {re.match(r"[\w-]+", need)[0] for need in needs if f"extra == '{extra}'" in need}
+        for extra in ("book", "notebooks")
+    )
+    assert "matplotlib" in notebooks & book
+    assert {"ipykernel", "jupyterlab"} <= book - notebooks
 
 
 @pytest.mark.parametrize("command", ["list", "run", "build", "lab", "record"])

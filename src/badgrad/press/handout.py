@@ -72,13 +72,13 @@ def _package_check(addresses: Addresses) -> NotebookNode:
     where = f"{addresses.site}/book/intro.html#install" if addresses.site else ""
     lines = [
         "This notebook needs badgrad, the package of the book Bad Gradients.\n",
-        "Run the pip install line under Install, on the front page of the book's site.\n",
+        "Run the first line under Install, on the front page of the book's site.\n",
         *([f"{where}\n"] if where else []),
     ]
     if addresses.github:
         lines += [
             "Or, as in Colab, run this in a new cell:\n",
-            "%pip install 'badgrad[book] @ ",
+            "%pip install 'badgrad[notebooks] @ ",
             f"git+https://github.com/{addresses.github}@{addresses.branch}' ",
             "-c https://raw.githubusercontent.com/",
             f"{addresses.github}/{addresses.branch}/requirements.txt\n",
