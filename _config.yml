@@ -28,6 +28,7 @@ sphinx:
       - sphinx_book_theme
     html_title: Bad Gradients
     html_favicon: book/static/icon.svg # without one, a browser logs a 404
+    html_context: {default_mode: auto} # light or dark, as the device is; unset, it logs an error
     html_static_path: [book/static]
     html_css_files: [book.css]
     html_js_files: [errors.js, search.js, install.js, tables.js, figures.js] # the build writes errors.js

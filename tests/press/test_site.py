@@ -43,6 +43,11 @@ PASTED = (
 NAMED = "Parameter at index 9 with name layers.3.norm.weight has been marked as ready twice."
 
 
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        """Each page's thirty requests would bury a failure."""
+
+
 @pytest.fixture(scope="module")
 def built():
     """Executes nothing after `scripts/test` or `scripts/book` has run the chapters."""
@@ -63,7 +68,7 @@ def browser():
 @pytest.fixture(scope="module")
 def site(built):
     """The site's address. It is below the server's root, as on GitHub Pages."""
-    handler = partial(SimpleHTTPRequestHandler, directory=built)
+    handler = partial(QuietHandler, directory=built)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/html/"
