@@ -28,8 +28,8 @@ TOO_WIDE = """async () => {
     for (const fold of document.querySelectorAll(".bd-article details")) fold.open = true;
     for (let frame = 0; frame < 4; frame++) await new Promise(requestAnimationFrame);
     const root = document.documentElement;
-    const edge = document.querySelector(".bd-article").getBoundingClientRect().right + 1;
-    const cut = (table) => table.getBoundingClientRect().right > edge
+    const right = (box) => box.getBoundingClientRect().right;
+    const cut = (table) => right(table) > right(table.closest(".bd-article")) + 1
         || [table, table.parentElement].some((box) => box.scrollWidth > box.clientWidth + 1);
     const tables = [...document.querySelectorAll(".bd-article table")].filter(cut);
     const names = tables.map((table) => table.textContent.slice(0, 60));
