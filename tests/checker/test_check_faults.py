@@ -142,6 +142,11 @@ CORRECT = {
     "float64": lambda: (nn.GRU(4, 4).double(), (leaf(3, 4).double(),)),
     "dropout for sampling": lambda: around(lambda x: F.dropout(x, training=True)),
     "a bounded domain": lambda: (lambda x: (2 - x.square()).acosh(), (leaf(4, 6) / 9,)),
+    "masked log-probabilities": lambda: (
+        lambda x: x.masked_fill(x.new_ones(6, 6).triu(1) > 0, -torch.inf).log_softmax(-1),
+        (leaf(6, 6),),
+    ),
+    "half directions": lambda: (lambda x: F.normalize(x.float()).to(x), (leaf(4, 6).half(),)),
     "a permutation": permuted,
     "a norm of its own": lambda: (
         saving(lambda x: x / x.norm(), lambda g, x: (g - x * (g @ x) / (x @ x)) / x.norm()),

@@ -50,6 +50,55 @@ def dropout_stays_on(faulty):
     return layer_with(lambda m, x: F.dropout(m.linear(x), training=faulty or m.training))
 
 
+@FAULTS.found_by("train_eval")
+def eval_does_not_reach_the_dropout(faulty):
+    class Block(nn.Sequential):
+        def train(self, mode=True):
+            self.training = mode
+            return self if faulty else super().train(mode)
+
+    return Block(nn.Linear(6, 6), nn.Dropout()), (leaf(4, 6),)
+
+
+@FAULTS.found_by("two_forwards")
+def predictions_share_a_buffer(faulty):
+    def predict(layer, x):
+        reuse = faulty and not torch.is_grad_enabled()
+        return layer.work.copy_(layer.linear(x)) if reuse else layer.linear(x)
+
+    return Layer(predict).apply(lambda m: setattr(m, "work", torch.zeros(4, 6))), (leaf(4, 6),)
+
+
+@FAULTS.found_by("new_shape")
+def a_long_batch_changes_later_ones(faulty):
+    def scaled(layer, x):
+        longest = max(len(x), (layer.kept or 0) * faulty)
+        layer.kept = longest
+        return layer.linear(x) / max(longest, 8)
+
+    return Layer(scaled), (leaf(8, 6),)
+
+
+@FAULTS.found_by("dead_weight")
+def position_table_lies_along_the_queries(faulty):
+    def attend(layer, x):
+        table = layer.table[:, None] if faulty else layer.table
+        return (layer.linear(x) @ x.T + table).softmax(-1) @ x
+
+    layer = Layer(attend)
+    layer.table = nn.Parameter(torch.randn(5))
+    return layer, (leaf(5, 6),)
+
+
+@FAULTS.found_by("strides")
+def weight_is_taken_for_contiguous(faulty):
+    def read(w):
+        return w.as_strided(w.shape, (12, 4, 2, 1)) if faulty else w
+
+    weight = leaf(2, 3, 2, 2)
+    return lambda x: F.conv2d(x, read(weight)), (leaf(2, 3, 5, 5),)
+
+
 @FAULTS.found_by("train_eval", expect="checkpoint")  # Which updates any statistic twice.
 def validation_updates_a_statistic(faulty):
     def centre(layer, x):

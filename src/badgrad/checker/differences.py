@@ -81,7 +81,13 @@ class Differences:
             # A kernel may have written to what looks like an unchanged input.
             self.prepare(index, custom, untouched=subject.kernels.launches == launches)
         self.values = copies(forward.outputs)
-        self.upstream = {n: g for n, g in subject.upstream(forward).items() if n in outputs}
+        self.upstream = {
+            name: gradient.masked_fill(self.values[name].isinf(), 0)  # No loss reads a -inf.
+            if is_real(gradient)
+            else gradient
+            for name, gradient in subject.upstream(forward).items()
+            if name in outputs
+        }
         self.gradients = subject.finish(forward, copies(self.upstream))
 
     def prepare(self, index: int, custom: Custom, untouched: bool) -> None:

@@ -37,6 +37,12 @@ class Resize:
     def values(self) -> Tensors:
         return {name: self.cut(tensor) for name, tensor in self.subject.values.items()}
 
+    def doubled(self) -> Tensors:
+        return {
+            name: tensor.detach().repeat([1 + (size == self.old) for size in tensor.shape])
+            for name, tensor in self.subject.values.items()
+        }
+
     def state(self) -> list[Tensor]:
         """The code's own tensors that have this size."""
         saved = self.subject.state.tensors.values()

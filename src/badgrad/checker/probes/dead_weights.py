@@ -1,5 +1,7 @@
 """A parameter that is meant to learn must get a gradient that is more than rounding error."""
 
+import re
+
 import torch
 
 from badgrad.checker.differences import held_forward
@@ -11,6 +13,7 @@ from badgrad.checker.tensors import is_dense, noise_like, norm, relative, rms
 from badgrad.checker.variants import set_weights, trained, trained_weights
 
 MOST_SUSPECTS = 12
+BIAS = re.compile(r"bias|beta|shift|(^|[._])b_?\w?$", re.IGNORECASE)
 CHOOSES = (
     "It changes the output only through a choice, such as an argmax, a comparison, or a single "
     "weight that is divided by its own sum. So it never learns."
@@ -69,20 +72,20 @@ def examine(lab: Lab, name: str) -> None:
             lab.found({key: 1.0}, CHOOSES, detail="it is zero or rounding error")
     elif moves(held_forward(lab, Hold(), far).outputs):
         lab.ledger.note(f"{name} gets no gradient because of detach() or no_grad.")
-    elif lab.plain[key] is not None and is_full_matrix(lab, name):
+    elif lab.plain[key] is not None and should_matter(lab, name):
         lab.found({key: 1.0}, CANCELS, detail="it is zero or rounding error")
 
 
-def is_full_matrix(lab: Lab, name: str) -> bool:
+def should_matter(lab: Lab, name: str) -> bool:
     """A bias may be redundant, an expert unused, and one token has nothing to attend to."""
     weight, tensors = lab.subject.weights[name], lab.subject.values.values()
     single = any(t.ndim < 2 or 1 in t.shape for t in tensors if t.requires_grad)
     gated = lab.reaches(SELECTED) or lab.reaches(KINKED, GRADIENT + name)
     indexed = any(not tensor.is_floating_point() for tensor in tensors)
     exact = not norm(lab.plain[GRADIENT + name])
-    return (
-        weight.ndim > 1 and "bias" not in name and not (single or gated or (indexed and exact))
-    )
+    if weight.ndim < 2 and (exact or weight.numel() == 1):  # Unused, or a redundant scale.
+        return False
+    return not (BIAS.search(name) or single or gated or (indexed and exact))
 
 
 def stuck_at_zero(lab: Lab, alive: set[str]) -> list[str]:

@@ -211,8 +211,10 @@ def empty_rows(lab: Lab) -> None:
     for name, tensor in lab.subject.values.items():
         for label, values, forward_may_fail in emptied(lab, tensor.detach()):
             with lab.varying(f"in {name}, {label}"):
+                # The true gradient at zero may be finite, and too large for float16.
+                widen = (torch.float32,) * (lab.dtype == torch.float16 and is_signed(tensor))
                 with Fill(poison=False), Origin() as origin:
-                    results = lab.subject.run({name: values})
+                    results = run_in(lab, lab.subject.values | {name: values}, *widen)
                 names = [
                     n for n in spoilt(lab, results) if GRADIENT in n or has_nan(results[n])
                 ]

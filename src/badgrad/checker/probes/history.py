@@ -94,6 +94,17 @@ def two_forwards(lab: Lab) -> None:
         subject.backward(first)
         subject.backward(second)
         lab.compare({**outputs, **subject.take_gradients(first)}, want, cause=cause)
+    with lab.varying("two calls under no_grad, as when predictions are collected"):
+        subject.reset()
+        with torch.no_grad():
+            kept = {
+                n: t for n, t in subject.forward().outputs.items() if n in lab.differentiable
+            }
+            outputs = copies(kept)
+            subject.forward(other, seed=1)
+        lab.compare(
+            kept, outputs, cause="The output lives in a buffer that the next call reuses."
+        )
 
 
 def optimizer_step(lab: Lab) -> None:

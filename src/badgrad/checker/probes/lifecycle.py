@@ -188,12 +188,20 @@ def dropout_in_eval(lab: Lab) -> None:
         module_of(lab).eval()
     with Draws() as draws:
         first = copies(subject.forward().outputs)
-    kept_on = any(module.training for module in module_of(lab).modules())
-    if draws.dropouts and (kept_on or all(map(asks_for_training, draws.dropouts))):
+    second = copies(subject.forward(seed=1).outputs)
+    if draws.dropouts and (all(map(asks_for_training, draws.dropouts)) or turns_back_on(lab)):
         lab.ledger.note("Dropout stays on in eval(). The code asks for that, as for sampling.")
     elif draws.dropouts:
         cause = "Dropout stays on. Pass training=self.training, or dropout_p=0 to attention."
-        lab.compare(copies(subject.forward(seed=1).outputs), first, cause=cause)
+        lab.compare(second, first, cause=cause)
+
+
+def turns_back_on(lab: Lab) -> bool:
+    """Whether `eval()` puts a layer into training, and does not merely fail to reach it."""
+    for module in module_of(lab).modules():
+        module.training = False
+    lab.subject.train(False)
+    return any(module.training for module in module_of(lab).modules())
 
 
 def asks_for_training(stack: list[FrameSummary]) -> bool:

@@ -11,7 +11,14 @@ from badgrad.checker.lab import Lab, NotApplicableError, NotCheckedError
 from badgrad.checker.modes import DrawsInOrder, Fill, Roomy
 from badgrad.checker.private import version
 from badgrad.checker.subject import GRADIENT, Tensors, copies
-from badgrad.checker.tensors import dense_strides, has_values, is_real, laid_out, relative
+from badgrad.checker.tensors import (
+    dense_strides,
+    has_values,
+    is_dense,
+    is_real,
+    laid_out,
+    relative,
+)
 
 CHAPTER = "inplace-cross-entropy"
 RRELU = (
@@ -166,6 +173,12 @@ def strides(lab: Lab) -> None:
                 got = subject.run(layout=layout)
             only_gradients = all(n.startswith(GRADIENT) for n in lab.differences(got, want))
             compare(got, want, cause=FORWARD_COPES if only_gradients else cause)
+    if filters := [w for w in subject.weights.values() if w.ndim == 4 and is_dense(w)]:
+        with lab.varying("weights: channels_last"), Roomy(), DrawsInOrder():
+            subject.reset()
+            for weight in filters:
+                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+            compare(subject.finish(subject.forward()), want)
     for label, layout in LAYOUTS.items():
         with lab.trying(f"incoming gradient: {label}"), Roomy():
             subject.reset()

@@ -138,6 +138,9 @@ def new_shape(lab: Lab) -> None:
                     lab.compare(after(earlier, values), want, cause=cause)
                 except Exception as error:
                     lab.crashed("the second call", error, cause)
+            lab.trigger = f"an earlier call had size {2 * resize.old} in place of {resize.old}"
+            with Roomy():
+                lab.compare(after(resize.doubled(), {}), cause=cause)
 
 
 def follows_the_size(lab: Lab, resize: Resize) -> bool:
