@@ -165,6 +165,16 @@ def test_reference():
     assert "reference" in against(None).not_checked
 
 
+def test_code_and_reference_may_each_build_and_train_a_model():
+    def gradient(x):
+        model = nn.Linear(6, 2)
+        model(x).sum().backward()
+        return model.weight.grad
+
+    report = badgrad.check(gradient, torch.randn(4, 6), reference=gradient, probes="reference")
+    assert report.ok and not report.not_checked, report
+
+
 def test_it_costs_about_three_hundred_passes():
     model, calls = nn.TransformerDecoderLayer(8, 2, 16), []
 

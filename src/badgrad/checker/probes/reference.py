@@ -43,7 +43,8 @@ def run_reference(lab: Lab, twin: Subject) -> Results:
     subject.state.rewind()
     twin.remember()
     start = copies(twin.weights)
-    want = twin.first_run()
+    twin.first_run()
+    want = twin.run()  # A later call, as the code's own is: each may build a new model.
     buffers = copies(twin.buffers(True))
     twin.reset()
     pairs = pair(subject.weights, twin.weights, start)
