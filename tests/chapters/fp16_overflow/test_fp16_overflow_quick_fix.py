@@ -1,0 +1,48 @@
+"""The quick fix names the layer that overflows, and either remedy removes the NaN."""
+
+import pytest
+import torch
+from torch import nn
+
+from quick_fixes import blocks
+from support import DEVICE
+
+with_bfloat16, find_layer, layer_in_float32 = blocks("fp16-overflow")
+pytestmark = pytest.mark.filterwarnings("ignore:Mismatch dtype between input and weight")
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Identity(), nn.Linear(8, 8), nn.RMSNorm(8), nn.Linear(8, 8))
+    nn.init.uniform_(model[1].weight, 100, 200)
+    return model.to(DEVICE)
+
+
+@pytest.fixture
+def x():
+    return torch.full((2, 8), 100.0, device=DEVICE)
+
+
+def in_float16(model, x):
+    with torch.autocast(DEVICE, torch.float16):
+        return model(x).float()
+
+
+def test_bfloat16_agrees_with_float32(model, x):
+    assert in_float16(model, x).isnan().all()
+    output = with_bfloat16.paste(model=model, x=x)["output"]
+    torch.testing.assert_close(output.float(), model(x), atol=0.03, rtol=0)
+
+
+def test_the_hooks_name_the_linear_layer_and_not_the_norm(model, x):
+    find_layer.paste(model=model)
+    model(x)  # They are silent in float32.
+    with pytest.raises(FloatingPointError, match=r"^1 returned inf or NaN in torch\.float16"):
+        in_float16(model, x)
+
+
+def test_the_layer_in_float32_agrees_with_float32(model, x):
+    exact = model(x)
+    layer_in_float32.paste(layer=model[1])
+    torch.testing.assert_close(in_float16(model, x), exact, atol=0.005, rtol=0)
