@@ -1,0 +1,54 @@
+"""Under DDP, a layer that gets no gradient makes the next step's forward raise."""
+
+import os
+import sys
+import tempfile
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.multiprocessing.spawn import spawn
+from torch.nn.parallel import DistributedDataParallel
+
+
+class Model(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.body, self.old_head = nn.Linear(4, 4), nn.Linear(4, 4)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.body(x)  # The bug: old_head is trainable, and is never called.
+        return y
+
+
+def two_steps(freeze: bool = False, find_unused: bool = False) -> str:
+    model = Model()
+    model.old_head.requires_grad_(not freeze)
+    ddp = DistributedDataParallel(model, find_unused_parameters=find_unused)
+    for step in 1, 2:
+        try:
+            ddp(torch.randn(8, 4)).square().mean().backward()
+        except RuntimeError as error:
+            return f"step {step} raises: {str(error).split('. ')[0]}"
+    return "runs"
+
+
+def main(rank: int, folder: str) -> None:
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    torch.manual_seed(rank)
+    faulty, frozen, found = two_steps(), two_steps(freeze=True), two_steps(find_unused=True)
+    dist.barrier()
+    dist.destroy_process_group()
+    if rank == 0:
+        print(f"as written:                  {faulty}")
+        print(f"old_head frozen:             {frozen}")
+        print(f"find_unused_parameters=True: {found}")
+    assert faulty.startswith("step 2 raises: Expected to have finished"), "DDP should refuse"
+    assert frozen == found == "runs", "either remedy should end the error"
+
+
+if __name__ == "__main__":
+    # The two ranks talk over loopback.
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    with tempfile.TemporaryDirectory() as folder:
+        spawn(main, args=(folder,), nprocs=2)

@@ -1,0 +1,80 @@
+"""What one rank sees under DDP: the events of a step, and what a step costs."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+from torch.nn.parallel import DistributedDataParallel
+
+from badgrad.reader.language_model import next_character_loss
+
+
+def watch(ddp: DistributedDataParallel) -> list[str]:
+    """A list that grows as forwards start, gradients arrive and all-reduces start."""
+    events: list[str] = []
+    ddp.register_forward_pre_hook(lambda *_: events.append("forward"))
+    for name, parameter in ddp.module.named_parameters():
+        if parameter.requires_grad and name.endswith(".weight"):
+            event = f"{name.removesuffix('.weight')} gradient"
+            parameter.register_hook(lambda _, event=event: events.append(event))
+
+    # DDP reads these annotations, and refuses any others.
+    def reduce(
+        group: Any,
+        bucket: dist.GradBucket,  # type: ignore[name-defined]
+    ) -> torch.futures.Future[Tensor]:
+        events.append("all-reduce")
+        return allreduce_hook(group, bucket)
+
+    ddp.register_comm_hook(ddp.process_group, reduce)
+    return events
+
+
+def flat_gradient(model: nn.Module) -> Tensor:
+    """Every parameter's gradient in one vector, with zeros where there is none."""
+    grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in model.parameters()]
+    return torch.cat([grad.ravel() for grad in grads])
+
+
+def step_costs(
+    models: Mapping[str, DistributedDataParallel], windows: Tensor, repeats: int = 20
+) -> dict[str, dict[str, object]]:
+    """A table row for each language model, on gloo. They take turns, to share any noise."""
+    times: dict[str, list[float]] = {name: [] for name in models}
+    for _ in range(repeats):
+        for name, ddp in models.items():
+            ddp.zero_grad()
+            start = time.perf_counter()
+            next_character_loss(ddp, windows).backward()
+            times[name].append(1000 * (time.perf_counter() - start))
+    rows = {}
+    for name, ddp in models.items():
+        low, median, high = torch.tensor(times[name]).quantile(torch.tensor([0.25, 0.5, 0.75]))
+        timing = {"ms, median (quartiles)": f"{median:.1f} ({low:.1f} to {high:.1f})"}
+        rows[name] = {**_traffic(ddp, windows), **timing}
+    return rows
+
+
+def _traffic(ddp: DistributedDataParallel, windows: Tensor) -> dict[str, object]:
+    outputs: list[Tensor] = []
+    hooks = [
+        module.register_forward_hook(lambda _, __, output: outputs.append(output))
+        for module in (ddp.module, ddp)
+    ]
+    # A communication hook would miss the all-reduce that is not a bucket's.
+    with torch.autograd.profiler.profile(record_shapes=True) as profile:
+        next_character_loss(ddp, windows).backward()
+    for hook in hooks:
+        hook.remove()
+    sent = [e.input_shapes[0] for e in profile.function_events if e.name == "gloo:all_reduce"]
+    inner, outer = outputs
+    return {
+        "all-reduces": len(sent),
+        "numbers sent": sum(map(math.prod, sent)),
+        "output bytes copied": 0 if inner.data_ptr() == outer.data_ptr() else outer.nbytes,
+    }
