@@ -1,0 +1,46 @@
+"""A forward through `ddp.module` skips DDP's averaging, so each rank trains its own model."""
+
+import os
+import sys
+import tempfile
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.multiprocessing.spawn import spawn
+from torch.nn.parallel import DistributedDataParallel
+
+
+def gap_after_training(rank: int, bypass: bool) -> float:
+    torch.manual_seed(rank)  # Each rank gets its own data.
+    model = nn.Linear(4, 4)
+    ddp = DistributedDataParallel(model)  # This copies rank 0's weights to rank 1.
+    optimizer = torch.optim.SGD(ddp.parameters(), lr=0.1)
+    for _ in range(10):
+        x, target = torch.randn(2, 8, 4)
+        y = ddp.module(x) if bypass else ddp(x)  # The bug, and the remedy.
+        optimizer.zero_grad()
+        (y - target).square().mean().backward()
+        optimizer.step()
+    copies = [torch.empty(4, 4), torch.empty(4, 4)]
+    dist.all_gather(copies, model.weight.detach())
+    return float((copies[0] - copies[1]).abs().max())
+
+
+def main(rank: int, folder: str) -> None:
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    faulty, fixed = gap_after_training(rank, True), gap_after_training(rank, False)
+    dist.barrier()
+    dist.destroy_process_group()
+    if rank == 0:
+        print(f"ddp.module(x): the ranks' weights differ by up to {faulty:.3f}")
+        print(f"ddp(x):        the ranks' weights differ by up to {fixed:.3f}")
+    assert faulty > 0.01, "the ranks should drift apart"
+    assert fixed == 0, "through the wrapper, the ranks should stay identical"
+
+
+if __name__ == "__main__":
+    # The two ranks talk over loopback.
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    with tempfile.TemporaryDirectory() as folder:
+        spawn(main, args=(folder,), nprocs=2)
