@@ -18,6 +18,7 @@ from playwright.sync_api import expect, sync_playwright
 from badgrad.press.book import Book
 from badgrad.press.notebooks import code_cells
 from badgrad.press.repro import script_path
+from quick_fixes import blocks
 from support import ROOT, STARTING_ENVIRONMENT
 
 CHAPTERS = Book(ROOT).chapters()
@@ -109,6 +110,14 @@ def test_the_remedy_is_on_the_first_screen(page, case):
     page.set_viewport_size({"width": 1280, "height": 900})
     page.goto(f"book/cases/{case.slug}.html")
     expect(page.locator("#quick-fix > p").first).to_be_in_viewport(ratio=0.99)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.slug)
+def test_a_quick_fix_links_to_the_install_lines_if_it_needs_the_package(built, case):
+    text = (built / f"html/book/cases/{case.slug}.html").read_text()
+    section = text.split('id="quick-fix"')[1].split('id="reproduce"')[0]
+    needed = any("badgrad" in block.code for block in blocks(case.slug))
+    assert 'href="../intro.html#install"' in section or not needed
 
 
 @pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda chapter: chapter.slug)

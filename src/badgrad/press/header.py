@@ -10,7 +10,7 @@ from badgrad.press.repro import script_link, script_module, script_path
 from badgrad.records.errors import BookError
 from badgrad.records.files import read_text
 
-INSTALL = " (`badgrad` is this book's package: [install it](../intro.md#install).)"
+INSTALL = " (To use `badgrad`, this book's package, [install it](../intro.md#install).)"
 
 
 def insert_header(chapter: Chapter, cells: list[NotebookNode]) -> None:
