@@ -38,7 +38,9 @@ document.addEventListener("DOMContentLoaded", () => {
     const { docnames, titles, filenames } = Search._index;
     const known = docnames.flatMap((page, i) => {
       const matched = (KNOWN_ERRORS[page] ?? []).filter(quoted).join("");
-      return matched ? [[page, titles[i], "", null, 1000 + matched.length, filenames[i]]] : [];
+      // Chapters that share a message keep the order of the contents.
+      const score = 1000 + matched.length - Object.keys(KNOWN_ERRORS).indexOf(page) / 1000;
+      return matched ? [[page, titles[i], "", null, score, filenames[i]]] : [];
     });
     const isNew = ([page]) => known.every((hit) => hit[0] !== page);
     return [...known, ...byWords(terms, excluded).filter(isNew)];

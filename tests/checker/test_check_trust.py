@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import time
 from functools import partial
 
@@ -14,7 +15,7 @@ import badgrad
 from badgrad.chapters.check_your_kernel.specimens import SPECIMENS, function, leaf, saving
 from badgrad.checker.probes import PROBES
 from checking import EAGER, found_by
-from support import DEVICE
+from support import DEVICE, ROOT
 
 bad_tanh = saving(torch.tanh, lambda grad, x: 1.5 * grad / x.cosh().square())
 reverse = function(lambda ctx, x: x.view_as(x), lambda ctx, grad: -grad)
@@ -254,3 +255,10 @@ def test_a_nan_from_a_stock_layer_inside_other_code_is_noted():
 
 def test_an_input_outside_a_functions_domain_is_no_overflow():
     assert badgrad.check(lambda x: (x + 20).log(), leaf(4, 6), probes=["large_values"]).ok
+
+
+def test_every_chapter_that_a_probe_can_name_exists():
+    pages = {path.stem for path in ROOT.glob("book/*/*.md")}
+    source = "".join(p.read_text() for p in (ROOT / "src/badgrad/checker/probes").glob("*.py"))
+    named = set(re.findall(r'"([a-z0-9]+(?:-[a-z0-9]+)+)"', source))
+    assert "nan-through-masks" in named and named <= pages

@@ -22,11 +22,17 @@ IN_PLACE = (
     "RuntimeError: one of the variables needed for gradient computation has been modified by "
     "an inplace operation: [torch.cuda.HalfTensor [4096, 32000]], which is output 0 of Tanh"
 )
+# One message, several causes: the commonest comes first.
+SHARED = {
+    "inplace-on-saved-tensor": ["inplace-on-saved-tensor", "inplace-cross-entropy"],
+    "fp16-overflow": ["fp16-overflow", "fp8-pipeline-nan"],
+}
+WRITTEN = SHARED["inplace-on-saved-tensor"]
 LOGS = {
-    "inplace-cross-entropy": IN_PLACE,
+    "inplace-on-saved-tensor": IN_PLACE,
     "swiglu-checkpoint-amp": "torch.utils.checkpoint.CheckpointError: torch.utils.checkpoint: "
     "A different number of tensors was saved during the original forward and recomputation.",
-    "fp8-pipeline-nan": "step 1 | train/Loss: NaN | lr 3.0e-4",
+    "fp16-overflow": "step 1 | train/Loss: NaN | lr 3.0e-4",
     "selective-checkpoint-oom": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate "
     "112.00 MiB. GPU 3 has a total capacity of 23.68 GiB of which 9.81 MiB is free.",
     "compile-fsdp-attention": 'File "/opt/env/torch/_subclasses/meta_utils.py", line 175, in '
@@ -60,9 +66,10 @@ def explain(*args, log=b""):
 
 
 @pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda chapter: chapter.slug)
-def test_each_error_leads_to_its_chapter_alone(chapter):
+def test_each_error_leads_to_its_chapter_and_those_that_share_it(chapter):
     for error in chapter.errors:
-        assert slugs(error.encode()) == [chapter.slug]
+        found = slugs(error.encode())
+        assert chapter.slug in found and found == SHARED.get(found[0], [chapter.slug])
 
 
 @given(
@@ -84,11 +91,11 @@ def test_decoration_changes_nothing(
     if colour:
         lines = [line.replace(" ", "\x1b[0m \x1b[1;31m") for line in lines]
     log = newline + newline.join(prefix + line for line in lines) + newline
-    assert slugs(stray + log.encode(encoding) + stray) == [slug]
+    assert slugs(stray + log.encode(encoding) + stray) == SHARED.get(slug, [slug])
 
 
 def test_stray_bytes_inside_a_word():
-    assert slugs(IN_PLACE.encode().replace(b"gradient", b"grad\xff\x00ient")) == [*LOGS][:1]
+    assert slugs(IN_PLACE.encode().replace(b"gradient", b"grad\xff\x00ient")) == WRITTEN
 
 
 @pytest.mark.parametrize(
@@ -98,7 +105,7 @@ def test_stray_bytes_inside_a_word():
         "step 3 loss 2.51 nan_count 0",
         "loss: nanoGPT baseline",
         "computing the loss\nchecking for nan",
-        "Trying to backward through the graph a second time",
+        "Trying to read through the graph a second time",
         "one of the variables needed for gradient computation has been deleted",
     ],
 )
@@ -112,13 +119,17 @@ def test_numbers_and_dots_are_wildcards():
     assert [found.text for found in logs.find_messages(io.BytesIO(log), [message])] == [message]
 
 
+def test_a_short_message_may_hold_a_number():
+    assert logs.find_messages(io.BytesIO(b"'weight' must be 2-D"), ["'weight' must be 2-D"])
+
+
 def test_the_more_specific_match_comes_first():
-    log = f"{LOGS['fp8-pipeline-nan']}\n{LOGS['swiglu-checkpoint-amp']}"
-    assert slugs(log.encode()) == ["swiglu-checkpoint-amp", "fp8-pipeline-nan"]
+    log = f"{LOGS['fp16-overflow']}\n{LOGS['swiglu-checkpoint-amp']}"
+    assert slugs(log.encode()) == ["swiglu-checkpoint-amp", *SHARED["fp16-overflow"]]
 
 
 def test_a_message_across_two_chunks():
-    assert slugs(b"." * (logs.CHUNK - 50) + IN_PLACE.encode()) == ["inplace-cross-entropy"]
+    assert slugs(b"." * (logs.CHUNK - 50) + IN_PLACE.encode()) == WRITTEN
 
 
 def test_a_long_log_without_line_breaks_takes_constant_memory(tmp_path):
@@ -126,25 +137,26 @@ def test_a_long_log_without_line_breaks_takes_constant_memory(tmp_path):
     path.write_bytes(b"iteration 12 took 0.31 s " * 2_000_000 + IN_PLACE.encode())
     tracemalloc.start()
     with path.open("rb") as log:
-        ((chapter, _),) = rank_chapters(CHAPTERS, log)
+        ranked = rank_chapters(CHAPTERS, log)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert chapter.slug == "inplace-cross-entropy"
+    assert [chapter.slug for chapter, _ in ranked] == WRITTEN
     assert peak < 10 * logs.CHUNK < path.stat().st_size
 
 
 def test_the_command(tmp_path):
     status, printed, imports = explain(log=f"<b>$(secret)</b> {IN_PLACE}".encode())
     assert status == 0
-    (chapter,) = Book(ROOT).select(["inplace-cross-entropy"])
-    assert " ".join(chapter.quick_fix.split()) in " ".join(printed.split())
+    assert printed.startswith("This log fits several chapters")
+    chapters = Book(ROOT).select(WRITTEN)
+    assert all(" ".join(c.quick_fix.split()) in " ".join(printed.split()) for c in chapters)
     assert "secret" not in printed
     assert "torch" not in imports
     assert "papermill" not in imports
 
     (tmp_path / "run.log").write_text(IN_PLACE)
     listed = json.loads(explain(tmp_path / "run.log", "--json")[1])
-    assert listed == [{"slug": chapter.slug, "title": chapter.title}]
+    assert listed == [{"slug": c.slug, "title": c.title} for c in chapters]
     assert explain(log=b"all is well")[1].startswith("No chapter matches")
     assert json.loads(explain("--json")[1]) == []
 

@@ -1,5 +1,6 @@
 """The real book, built into _build, and opened in a real browser."""
 
+import io
 import os
 import re
 import shlex
@@ -16,6 +17,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from badgrad.press.book import Book
+from badgrad.press.explain import rank_chapters
 from badgrad.press.notebooks import code_cells
 from badgrad.press.repro import script_path
 from quick_fixes import blocks
@@ -92,7 +94,7 @@ def phone(browser, site):
 @pytest.mark.parametrize(
     ("chapter", "error"),
     [pytest.param(c, error, id=c.slug) for c in CHAPTERS for error in c.errors]
-    + [pytest.param(*Book(ROOT).select(["inplace-cross-entropy"]), PASTED, id="as pasted")]
+    + [pytest.param(*Book(ROOT).select(["inplace-on-saved-tensor"]), PASTED, id="as pasted")]
     + [pytest.param(*Book(ROOT).select(["ddp-marked-ready-twice"]), NAMED, id="with a name")],
 )
 def test_search_finds_a_chapter_by_its_error(page, chapter, error):
@@ -101,8 +103,10 @@ def test_search_finds_a_chapter_by_its_error(page, chapter, error):
     page.locator("input[type=search]:visible").fill(error)
     page.keyboard.press("Enter")
     page.wait_for_url("**/search.html?*")
-    best = page.locator("#search-results li a").first
-    expect(best).to_have_attribute("href", re.compile(f"/{chapter.slug}"), timeout=30_000)
+    # Chapters that share the message come in the order of the contents.
+    ranked = [c for c, _ in rank_chapters(CHAPTERS, io.BytesIO(error.encode()))]
+    result = page.locator("#search-results li > a").nth(ranked.index(chapter))
+    expect(result).to_have_attribute("href", re.compile(f"/{chapter.slug}"), timeout=30_000)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.slug)

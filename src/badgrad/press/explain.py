@@ -16,12 +16,16 @@ NO_MATCH = (
     "If the run is wrong without an error, the book's index lists silent symptoms too.\n"
     "A compressed log must be unpacked first, as in: zcat run.log.gz | badgrad explain"
 )
+SEVERAL = "This log fits several chapters. Each is a possible cause."
 
 
 def rank_chapters(
     chapters: Sequence[Chapter], log: BinaryIO
 ) -> list[tuple[Chapter, list[Message]]]:
-    """The chapters with an error in the log. The more text matched, the earlier."""
+    """The chapters with an error in the log. The more text matched, the earlier.
+
+    Chapters that share a message keep the order of the contents, where the commoner is first.
+    """
     found = find_messages(log, dict.fromkeys(e for chapter in chapters for e in chapter.errors))
     matches = [
         (chapter, [m for m in found if m.text in chapter.errors]) for chapter in chapters
@@ -39,7 +43,8 @@ def explain(book: Book, args: Namespace) -> None:
     if args.json:
         print(json.dumps([{"slug": c.slug, "title": c.title} for c, _ in ranked], indent=2))
     else:
-        print("\n\n".join(_describe(*match) for match in ranked) or NO_MATCH)
+        heading = [SEVERAL] if len(ranked) > 1 else []
+        print("\n\n".join(heading + [_describe(*match) for match in ranked]) or NO_MATCH)
 
 
 def _describe(chapter: Chapter, messages: list[Message]) -> str:

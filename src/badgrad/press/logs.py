@@ -33,7 +33,8 @@ class Message:
         self._hints = sorted(words, key=len)[-4:]
         wrap = WRAP if self.letters >= DISTINCTIVE else rb" *\n *"
         # In a short message a number is not noise: "loss 2.5 nan 0" does not say "loss nan".
-        space = rb"[ 0]{0,200}" if self.letters >= DISTINCTIVE else rb" {0,20}"
+        has_numbers = self.letters >= DISTINCTIVE or re.search("[0-9]", text)
+        space = rb"[ 0]{0,200}" if has_numbers else rb" {0,20}"
 
         def pattern(phrase: list[bytes]) -> bytes:
             spelled = [(rb"(?:%s)?" % wrap).join(re.findall(rb".", word)) for word in phrase]

@@ -111,4 +111,4 @@ def non_finite_gradients(lab: Lab) -> None:
         broken = [n for n, t in results.items() if GRADIENT in n and not t.isfinite().all()]
         cause = "0 * inf or 0 / 0 in backward, as in the unused branch of torch.where."
         with lab.trying("a plain backward, from finite outputs"):
-            lab.found(dict.fromkeys(broken, math.inf), cause)
+            lab.found(dict.fromkeys(broken, math.inf), cause, "nan-through-masks")

@@ -27,6 +27,7 @@ from badgrad.checker.tensors import (
 from badgrad.checker.variants import with_peak
 
 PEAK = 256.0  # exp overflows float32 at 89.
+MASKS = "nan-through-masks"
 NO_ACTIVATION = "no argument has values of both signs, as activations do"
 BOUNDED = {
     "acos", "asin", "atanh", "acosh", "erfinv", "logit", "log", "log1p", "log2", "log10",
@@ -74,7 +75,7 @@ def finite(lab: Lab) -> None:
     lab.count(outputs)
     with lab.trying("a plain call, on values that hold no NaN"):
         cause = "0 / 0, inf - inf or 0 * inf, as in a mean or a softmax of nothing."
-        lab.found({name: math.inf for name, t in outputs.items() if has_nan(t)}, cause)
+        lab.found({name: math.inf for name, t in outputs.items() if has_nan(t)}, cause, MASKS)
 
 
 def activations(lab: Lab) -> list[Tensors]:
@@ -143,7 +144,9 @@ def silent_overflow(lab: Lab, group: Tensors) -> None:
     }
     cause = "A square overflows float16, and its infinity ends as zero. Square in float32."
     lab.found(
-        {n: error for n, error in errors.items() if 0.3 < error < math.inf}, cause, "autocast"
+        {n: error for n, error in errors.items() if 0.3 < error < math.inf},
+        cause,
+        "fp16-overflow",
     )
 
 
@@ -224,7 +227,7 @@ def empty_rows(lab: Lab) -> None:
                 if names and origin.stock:
                     lab.ledger.note(f"A stock layer gives NaN when, in {name}, {label}.")
                 elif not (forward_may_fail and in_forward) and not lab.ledger.is_settled():
-                    lab.found(dict.fromkeys(names, math.inf), cause)
+                    lab.found(dict.fromkeys(names, math.inf), cause, MASKS)
 
 
 def emptied(lab: Lab, tensor: Tensor) -> Iterator[tuple[str, Tensor, bool]]:

@@ -130,7 +130,7 @@ def state_dict(lab: Lab) -> None:
         want = subject.finish(subject.forward())
         subject.reset()
         cause = "A counter, a flag or a statistic is not in the state dict. Make it a buffer."
-        lab.compare(load_and_run(saved), want, cause=cause)
+        lab.compare(load_and_run(saved), want, cause=cause, chapter="inexact-resume")
 
 
 def validate(lab: Lab, values: Tensors | None = None) -> Tensors:

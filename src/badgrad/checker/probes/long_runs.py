@@ -75,7 +75,7 @@ def kept_graph(lab: Lab) -> None:
                     "a second time|modified by an inplace", str(error)
                 ):
                     raise
-                lab.crashed(f"backward of step {step + 1}", error, cause, "saved-tensors")
+                lab.crashed(f"backward of step {step + 1}", error, cause, "backward-twice")
                 return
             sizes.append(
                 {name: len(graph_nodes(held)) for name, held in attributes(subject).items()}
@@ -85,7 +85,7 @@ def kept_graph(lab: Lab) -> None:
             n for n, size in sizes[3].items() if size > sizes[2].get(n, 0) > sizes[1].get(n, 0)
         ]
         detail = "its graph grows with every step, and so does the memory in use"
-        lab.found(dict.fromkeys(growing, math.inf), cause, "saved-tensors", detail)
+        lab.found(dict.fromkeys(growing, math.inf), cause, "backward-twice", detail)
 
 
 def attributes(subject: Subject) -> dict[str, dict[str, Tensor]]:

@@ -77,6 +77,7 @@ class Promise:
         if name not in lab.given:
             raise NotCheckedError(f"{name}= was not given")
         self.lab, self.cause, values = lab, cause, lab.subject.values
+        self.chapter = "packed-sequence-leak" if name == "segments" else None
         self.dim: int
         self.dim, lengths = lab.given[name] if name == "segments" else (lab.given[name], [])
         self.first = next(iter(values.values()))
@@ -151,7 +152,11 @@ class Promise:
                     )
                     if same and not any(has_nan(got[n]) > has_nan(lab.plain[n]) for n in want):
                         lab.compare(
-                            self.select(got, kept), want, cause=self.cause, floor={ROUNDED: 0.1}
+                            self.select(got, kept),
+                            want,
+                            cause=self.cause,
+                            chapter=self.chapter,
+                            floor={ROUNDED: 0.1},
                         )
         with lab.varying(f"the loss leaves out {where}, which gets a gradient all the same"):
             if not lab.ledger.is_settled():
@@ -195,7 +200,7 @@ class Promise:
                     key, self.lab.plain
                 ):
                     errors[key] = leak / norm(whole)
-        self.lab.found(errors, self.cause)
+        self.lab.found(errors, self.cause, self.chapter)
 
 
 def others(tensor: Tensor, dim: int, start: int, stop: int) -> list[Tensor]:
