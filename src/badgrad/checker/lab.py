@@ -200,7 +200,7 @@ class Lab:
             return
         if not detail and math.isinf(errors[tensor]):
             detail = "it holds NaN or infinity, or changes shape"
-        others = f"{len(errors) - 1} more affected" if len(errors) > 1 else ""
+        others = f"{len(errors) - 1} more of the results too" if len(errors) > 1 else ""
         trigger = "; ".join(filter(None, [self.variation, self.trigger, detail, others]))
         ledger.findings.append(
             Finding(ledger.probe, tensor, errors[tensor], chapter, trigger, cause, ledger.call)

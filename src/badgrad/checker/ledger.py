@@ -56,7 +56,7 @@ class Ledger:
         }
         ran = [p for p in probes if self.compared.get(p) or self.has_found(p)]
         idle = {
-            probe: self.not_applicable.get(probe, "the code accepts no such variation")
+            probe: self.not_applicable.get(probe, "the example offers nothing to try")
             for probe in probes
             if probe not in ran and probe not in not_checked
         }

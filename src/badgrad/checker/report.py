@@ -19,7 +19,11 @@ class Finding:
     _call: str
 
     def __repr__(self) -> str:
-        size = f" is off by {self.error:.3g}" if math.isfinite(self.error) else " fails"
+        size = (
+            f" is off by {self.error:.3g} (relative error)"
+            if math.isfinite(self.error)
+            else " fails"
+        )
         lines = [f"{self.probe}: {self.tensor}{size}", f"  When: {self._trigger}"]
         lines += [f"  Likely cause: {self._cause}"]
         lines += [f"  Chapter: {self.chapter}"] if self.chapter else []
@@ -88,4 +92,5 @@ def some_of(names: list[str], most: int = 1) -> str:
 
 def describe(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return f"{type(error).__name__}: {' '.join(lines[:2])[:240]}".removesuffix(": ")
+    text = " ".join(lines[:3]).partition(" Explanation:")[0][:300]  # Dynamo goes on for a page.
+    return f"{type(error).__name__}: {text}".removesuffix(": ")

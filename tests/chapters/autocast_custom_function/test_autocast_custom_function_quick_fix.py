@@ -54,5 +54,5 @@ def test_the_rule_repairs_a_custom_op():
     op.register_autograd(WithOut.backward, setup_context=save)
     with pytest.raises(RuntimeError, match=r"same dtype|expected scalar type"):
         assert_matches_linear(op, torch.bfloat16)
-    autocast_rule.paste(my_op=op, x=torch.ones(1, device=DEVICE))
+    autocast_rule.paste(my_op=op)
     assert_matches_linear(op, torch.bfloat16)

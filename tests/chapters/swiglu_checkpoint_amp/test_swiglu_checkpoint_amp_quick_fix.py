@@ -9,7 +9,7 @@ from badgrad.chapters.swiglu_checkpoint_amp.repro import Broken
 from quick_fixes import blocks
 from support import DEVICE
 
-replacement, reentrant, own_op = blocks("swiglu-checkpoint-amp")
+reentrant, own_op, replacement = blocks("swiglu-checkpoint-amp")
 
 
 @pytest.mark.parametrize("bias", [True, False])

@@ -143,7 +143,7 @@ class Promise:
                 [] if self.is_structure(tensor, dim) else others(tensor, dim, start, stop)
             ):
                 with lab.varying(
-                    f"{name} changes at {where} of dimension {dim}, and no other does"
+                    f"{name} is changed at {where} of dimension {dim}, and other positions move"
                 ):
                     lab.subject.reset()
                     got = lab.subject.forward({name: changed}).outputs

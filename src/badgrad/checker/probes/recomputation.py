@@ -21,7 +21,8 @@ CHAPTER = "swiglu-checkpoint-amp"
 MASK_CHAPTER, STATE_CHAPTER = "recompute-dropout-mask", "recompute-side-effects"
 DIFFERS = (
     "Recomputation does not repeat the forward: it draws from a generator that checkpoint does "
-    "not rewind, reads state that forward changed, or depends on the grad mode."
+    "not rewind, reads state that forward changed, depends on the grad mode, or is started by "
+    "a backward that reads its saved tensors inside a guard that skips autograd."
 )
 REDRAWS = "Recomputation draws again from a generator that checkpoint does not rewind."
 REREADS = "Recomputation reads state that forward has already changed."
