@@ -64,7 +64,7 @@ class Stage(LoggedMlp):
 
 
 def wrap_stage(stage: Stage, device: torch.device) -> pipelining.PipelineStage:
-    # Without examples, a stage finds its shapes by an extra forward, which uses up the flag.
+    # Without examples, a stage finds its shapes by an extra forward, taken for microbatch 0.
     x = torch.zeros(TOKENS, WIDTH, device=device, requires_grad=stage.index > 0)
     y = torch.zeros(TOKENS, WIDTH, device=device, requires_grad=True)
     return pipelining.PipelineStage(stage, stage.index, stage.setup.stages, device, x, y)
