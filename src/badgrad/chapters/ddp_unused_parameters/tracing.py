@@ -1,8 +1,6 @@
 """What one rank sees under DDP: the events of a step, and what a step costs."""
 
 import math
-import time
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -41,26 +39,10 @@ def flat_gradient(model: nn.Module) -> Tensor:
     return torch.cat([grad.ravel() for grad in grads])
 
 
-def step_costs(
-    models: Mapping[str, DistributedDataParallel], windows: Tensor, repeats: int = 20
-) -> dict[str, dict[str, object]]:
-    """A table row for each language model, on gloo. They take turns, to share any noise."""
-    times: dict[str, list[float]] = {name: [] for name in models}
-    for _ in range(repeats):
-        for name, ddp in models.items():
-            ddp.zero_grad()
-            start = time.perf_counter()
-            next_character_loss(ddp, windows).backward()
-            times[name].append(1000 * (time.perf_counter() - start))
-    rows = {}
-    for name, ddp in models.items():
-        low, median, high = torch.tensor(times[name]).quantile(torch.tensor([0.25, 0.5, 0.75]))
-        timing = {"ms, median (quartiles)": f"{median:.1f} ({low:.1f} to {high:.1f})"}
-        rows[name] = {**_traffic(ddp, windows), **timing}
-    return rows
-
-
-def _traffic(ddp: DistributedDataParallel, windows: Tensor) -> dict[str, object]:
+def step_cost(ddp: DistributedDataParallel, windows: Tensor) -> dict[str, object]:
+    """A table row: what one step of a language model sends over gloo, and what it copies."""
+    for _ in range(2):  # DDP settles its buckets in the first steps.
+        next_character_loss(ddp, windows).backward()
     outputs: list[Tensor] = []
     hooks = [
         module.register_forward_hook(lambda _, __, output: outputs.append(output))
