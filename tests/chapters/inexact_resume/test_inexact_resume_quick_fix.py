@@ -55,6 +55,18 @@ def test_a_resumed_run_continues_exactly(restart, tmp_path, monkeypatch):
     assert train(resumed, step, 10) == reference[restart:]
 
 
+def test_it_restores_no_more_generators_than_there_are_gpus(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    parts, restored = build(), []
+    states = [torch.tensor([gpu]) for gpu in range(4)]
+    monkeypatch.setattr(torch.cuda, "get_rng_state_all", lambda: states)
+    save.paste(step=0, **parts)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_rng_state_all", restored.extend)
+    load.paste(**parts)
+    assert restored == states[:2]
+
+
 def test_each_epoch_has_a_new_order_without_repeats():
     stream = batches_from(0, range(14), 4)
     first, second = (torch.cat(list(islice(stream, 3))).tolist() for _ in range(2))
