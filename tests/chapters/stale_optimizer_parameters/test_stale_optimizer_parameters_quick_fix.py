@@ -24,7 +24,8 @@ def step_moves(model, optimizer):
 def test_an_optimizer_built_last_moves_the_loaded_weights():
     model, weights = nn.Linear(4, 4).to(DEVICE), nn.Linear(4, 4).to(DEVICE).state_dict()
     stale = torch.optim.AdamW(model.parameters())
-    names = build_last.paste(model=model, weights=weights, optimizer=stale)
+    model.load_state_dict(weights, assign=True)
+    names = build_last.paste(model=model, optimizer=stale)
     assert not step_moves(model, stale)
     assert step_moves(model, names["optimizer"])
 
