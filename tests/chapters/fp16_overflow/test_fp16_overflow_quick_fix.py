@@ -36,7 +36,8 @@ def test_bfloat16_agrees_with_float32(model, x):
 
 
 def test_the_hooks_name_the_linear_layer_and_not_the_norm(model, x):
-    find_layer.paste(model=model)
+    names = find_layer.paste(model=model)
+    assert "name" not in names  # It would be mistaken for the name of the guilty layer.
     model(x)  # They are silent in float32.
     with pytest.raises(FloatingPointError, match=r"^1 returned inf or NaN in torch\.float16"):
         in_float16(model, x)
@@ -46,3 +47,17 @@ def test_the_layer_in_float32_agrees_with_float32(model, x):
     exact = model(x)
     layer_in_float32.paste(layer=model[1])
     torch.testing.assert_close(in_float16(model, x), exact, atol=0.005, rtol=0)
+
+
+def test_the_patch_casts_every_float_argument_and_no_other(x):
+    class Product(nn.Module):
+        def forward(self, a, rows, *, b, scale):
+            return scale * a[rows] @ b.T
+
+    layer, rows = Product(), torch.tensor([1, 0], device=DEVICE)
+    exact = layer(x, rows, b=x, scale=2)
+    with torch.autocast(DEVICE, torch.float16):
+        assert layer(x.half(), rows, b=x.half(), scale=2).isinf().all()
+        layer_in_float32.paste(layer=layer)
+        assert layer(x.half(), rows, b=x.half(), scale=2).equal(exact)
+        assert layer(a=x.half(), rows=rows, b=x.half(), scale=2).equal(exact)
