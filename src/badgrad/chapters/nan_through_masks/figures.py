@@ -1,4 +1,4 @@
-"""Where a NaN lies in an attention layer, and how one arises in a backward pass."""
+"""Where a NaN lies in an attention layer, how one arises in backward, and when a run ends."""
 
 import math
 from collections.abc import Mapping
@@ -7,12 +7,13 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 from torch import Tensor
 
+from badgrad.reader.figures.curves import LOOKS
 from badgrad.reader.figures.style import INK, MUTED, PALE, RIGHT, WRONG, WRONG_PALE, figure
 
 
 def draw_nans(panels: Mapping[str, Tensor]) -> None:
-    """One matrix for each title, with its elements coloured as zero, finite or NaN."""
-    colours = {"zero": PALE, "finite": RIGHT, "NaN": WRONG}
+    """One matrix for each title, with its elements coloured as zero, nonzero or NaN."""
+    colours = {"zero": PALE, "nonzero": RIGHT, "NaN": WRONG}
     palette = ListedColormap(list(colours.values()))
     with figure(3.3) as canvas:
         row = canvas.subplots(1, len(panels), squeeze=False)[0]
@@ -46,3 +47,24 @@ def draw_chains(chains: Mapping[str, Mapping[str, tuple[float, float]]]) -> None
                     if x + 1 < len(chain):
                         arrow = {"arrowstyle": style, "color": INK, "lw": 1.5}
                         axes.annotate("", (x + 0.28, y), (x + 0.72, y), arrowprops=arrow)
+
+
+def draw_losses(panels: Mapping[str, Mapping[str, Tensor]]) -> None:
+    """Each panel has a control, a faulty run and perhaps a fixed one. A cross marks a NaN."""
+    with figure(3.4) as canvas:
+        row = canvas.subplots(1, len(panels), squeeze=False, sharey=True)[0]
+        for axes, (title, curves) in zip(row, panels.items(), strict=True):
+            for (label, losses), look in zip(curves.items(), LOOKS.values(), strict=False):
+                colour, width, alpha, dashes = look
+                axes.plot(losses, label=label, color=colour, lw=width, alpha=alpha, ls=dashes)
+                if losses.isnan().any():
+                    step = int(losses.isnan().nonzero()[0])
+                    end = step - 1, float(losses[step - 1])
+                    axes.plot(*end, "X", color=colour, ms=11)
+                    note = f"NaN from step {step}"
+                    axes.annotate(note, end, (10, 2), textcoords="offset points", size=13)
+            axes.set_title(title, size=14)
+            axes.set_xlabel("step", size=13)
+            axes.tick_params(labelsize=13)
+            axes.legend(fontsize=13, loc="upper right", borderaxespad=0, labelspacing=0.2)
+        row[0].set_ylabel("loss", size=13)
