@@ -32,7 +32,8 @@ def draw_scales(runs: Mapping[str, Sequence[float]], floor: float) -> None:
         for (label, scales), colour in zip(runs.items(), (RIGHT, WRONG), strict=True):
             axes.plot(scales, "o-", color=colour, label=label, ms=4)
         axes.axhline(floor, color=MUTED, ls=":")
-        axes.annotate("DeepSpeed stops here", (0, floor * 1.5), color=INK, size=13)
+        label = "DeepSpeed stops here"
+        axes.annotate(label, (0, floor), (0, 9), textcoords="offset points", color=INK, size=13)
         axes.set_yscale("log")
         axes.set_xlabel("step", size=13)
         axes.set_ylabel("loss scale", size=13)
