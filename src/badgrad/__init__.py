@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from badgrad.fixes.linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
     from badgrad.fixes.memory_estimate import estimate_memory
     from badgrad.fixes.swiglu import SwiGLU
+    from badgrad.watcher.session import watch
 
 __all__ = [
     "CausalSelfAttention",
@@ -27,6 +28,7 @@ __all__ = [
     "cross_entropy",
     "estimate_memory",
     "linear_cross_entropy",
+    "watch",
 ]
 
 # Loaded on first use: Triton reads TRITON_INTERPRET when it is imported, and the command line
@@ -42,6 +44,7 @@ _HOMES = {
     "cross_entropy": "badgrad.fixes.cross_entropy",
     "estimate_memory": "badgrad.fixes.memory_estimate",
     "linear_cross_entropy": "badgrad.fixes.linear_cross_entropy",
+    "watch": "badgrad.watcher.session",
 }
 
 

@@ -15,7 +15,7 @@ from badgrad.records.errors import BookError
 NOTEBOOK_TOOLS = ["yaml", "jupytext", "papermill", "ipykernel"]
 
 
-def seconds(text: str) -> int:
+def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
@@ -72,7 +72,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     bench.add_argument(
         "--timeout",
-        type=seconds,
+        type=positive,
         default=120,
         help="seconds a contender may take on one shape (default: 120)",
     )
@@ -82,6 +82,20 @@ def make_parser() -> argparse.ArgumentParser:
     repro = add("repro", "Print a case's standalone script.", "repro")
     repro.set_defaults(action="press.repro:repro", needs=["yaml"])
     repro.add_argument("slug", metavar="SLUG", help="the case")
+    watch = add("watch", "Run a training script, and report its silent faults.", "watch")
+    watch.add_argument(
+        "--steps", type=positive, metavar="N", help="stop after N optimizer steps"
+    )
+    for flag, purpose in (
+        ("--json", "write the findings to FILE"),
+        ("--save", "keep a summary of each step in FILE"),
+        ("--against", "name the first place where this run differs from a saved one"),
+    ):
+        watch.add_argument(flag, type=Path, metavar="FILE", help=purpose)
+    watch.add_argument("script", metavar="SCRIPT", help="a Python file, unchanged")
+    watch.add_argument(
+        "arguments", nargs=argparse.REMAINDER, metavar="ARG", help="for the script"
+    )
 
     for command in listing, explain:
         command.add_argument("--json", action="store_true", help="print JSON")
@@ -94,7 +108,7 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument("slugs", nargs="*", metavar="SLUG", help="default: every chapter")
         command.add_argument(
             "--timeout",
-            type=seconds,
+            type=positive,
             default=300,
             help="seconds a cell may take (default: 300)",
         )
@@ -106,6 +120,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     args, unknown = parser.parse_known_args(argv)
     if unknown and args.name != "lab":
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if args.name == "watch":  # The script's signals, errors and exit status stay its own.
+        from badgrad.watcher.command import watch_script
+
+        return watch_script(args)
     args.jupyter_options = unknown
     # Unwind as for Ctrl-C, so that the kernel is stopped and partial files are removed.
     for stop in signal.SIGTERM, signal.SIGHUP:

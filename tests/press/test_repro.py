@@ -79,8 +79,8 @@ def test_a_case_has_tests_of_its_quick_fixes(case):
     [
         ("rope-in-fb16", "Did you mean: rope-in-bf16"),
         ("RECOMPUTE", "Did you mean: recompute-dropout-mask, recompute-side-effects"),
-        ("zzz", "The chapters are: autocast-custom-function, "),
-        ("dispatcher", "is a mechanism with no script. Try: autocast-custom-function, "),
+        ("zzz", "The chapters are: inplace-on-saved-tensor, "),
+        ("dispatcher", "is a mechanism with no script. Try: inplace-on-saved-tensor, "),
     ],
 )
 def test_a_slug_with_no_script_gets_the_nearest_names(slug, hint):

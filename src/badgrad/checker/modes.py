@@ -1,7 +1,14 @@
 """Dispatch modes: watch the ops that code runs, or change the memory that it is given."""
 
+import inspect
+import linecache
 import math
-from traceback import FrameSummary, extract_stack
+import os
+import re
+import sys
+from pathlib import Path
+from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 import torch
@@ -69,12 +76,12 @@ class Roomy(Mode):
 
 
 class Draws(Mode):
-    """Keep what each random op returned, and where each dropout was called."""
+    """Keep what each random op returned, and whether each dropout was asked for."""
 
     def __init__(self) -> None:
         super().__init__()
         self.drawn: list[Tensor] = []
-        self.dropouts: list[list[FrameSummary]] = []  # The stack of each.
+        self.dropouts: list[bool] = []
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -88,7 +95,7 @@ class Draws(Mode):
                 self.drawn += [t.detach().clone() for t in tensors_in(result, "").values()][:1]
                 kinds = "bernoulli_", "dropout", "attention"
                 if any(kind in op.overloadpacket.__name__ for kind in kinds):
-                    self.dropouts.append(extract_stack())
+                    self.dropouts.append(asks_for_training(sys._getframe()))
         return result
 
 
@@ -104,3 +111,12 @@ class DrawsInOrder(Mode):
         dense = args[0].contiguous()
         result = op(dense, *args[1:], **(kwargs or {}))
         return args[0].copy_(dense) if result is dense else result
+
+
+def asks_for_training(frame: FrameType) -> bool:
+    """Whether a dropout's caller spells out True, which forgetting the flag also gives."""
+    ours = str(Path(__file__).parent) + os.sep, str(Path(torch.__file__).parent) + os.sep
+    caller = next(f for f, _ in walk_stack(frame) if not f.f_code.co_filename.startswith(ours))
+    first, last, *_ = inspect.getframeinfo(caller, context=0).positions or (0, 0)
+    call = "".join(linecache.getlines(caller.f_code.co_filename)[(first or 1) - 1 : last or 0])
+    return bool(re.search(r"train(ing)? *= *True|dropout\w*\([^()=]*, *True\b", call))

@@ -43,6 +43,7 @@ class Report:
     _notes: list[str] = field(default_factory=list)
     _not_applicable: dict[str, str] = field(default_factory=dict)
     _compared: list[str] = field(default_factory=list)
+    _tool: str = "badgrad.check"
 
     @property
     def ok(self) -> bool:
@@ -53,11 +54,18 @@ class Report:
         return self.ok
 
     def __repr__(self) -> str:
+        return self._text(map(repr, self.findings))
+
+    def _summary(self) -> str:
+        """For findings that were printed in full when they were made."""
+        return self._text(_section("Printed above:", (f.probe for f in self.findings)))
+
+    def _text(self, findings: Iterable[str]) -> str:
         count = len(self.findings)
         verdict = f"{count or 'no'} finding{'' if count == 1 else 's'}"
         if self._doubts and not count:
             verdict = "not ok, although nothing was found"
-        parts = [f"badgrad.check: {verdict}", *map(repr, self.findings)]
+        parts = [f"{self._tool}: {verdict}", *findings]
         parts += _section("Why the check falls short:", self._doubts)
         parts += [f"Expected, and accepted: {finding!r}" for finding in self._accepted]
         parts += [f"In PyTorch itself, and not counted: {f!r}" for f in self._stock]

@@ -1,13 +1,8 @@
 """What every training script does to a module: optimise, validate, copy, save and load it."""
 
 import copy
-import linecache
 import math
-import os
-import re
 from functools import partial
-from pathlib import Path
-from traceback import FrameSummary
 
 import torch
 from torch import Tensor, nn
@@ -189,7 +184,7 @@ def dropout_in_eval(lab: Lab) -> None:
     with Draws() as draws:
         first = copies(subject.forward().outputs)
     second = copies(subject.forward(seed=1).outputs)
-    if draws.dropouts and (all(map(asks_for_training, draws.dropouts)) or turns_back_on(lab)):
+    if draws.dropouts and (all(draws.dropouts) or turns_back_on(lab)):
         lab.ledger.note("Dropout stays on in eval(). The code asks for that, as for sampling.")
     elif draws.dropouts:
         cause = "Dropout stays on. Pass training=self.training, or dropout_p=0 to attention."
@@ -202,14 +197,6 @@ def turns_back_on(lab: Lab) -> bool:
         module.training = False
     lab.subject.train(False)
     return any(module.training for module in module_of(lab).modules())
-
-
-def asks_for_training(stack: list[FrameSummary]) -> bool:
-    """Whether the call spells out True, where forgetting the flag would also give True."""
-    ours = str(Path(__file__).parents[1]), str(Path(torch.__file__).parent) + os.sep
-    caller = next(frame for frame in reversed(stack) if not frame.filename.startswith(ours))
-    lines = linecache.getlines(caller.filename)[(caller.lineno or 1) - 1 : caller.end_lineno]
-    return bool(re.search(r"train(ing)? *= *True|dropout\w*\([^()=]*, *True\b", "".join(lines)))
 
 
 def merged_weights(lab: Lab) -> None:

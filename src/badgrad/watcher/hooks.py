@@ -1,0 +1,198 @@
+"""Turn what a training script does into events for the rules.
+
+PyTorch has global hooks for modules and optimizers. The rest is wrapped, and put back.
+"""
+
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import wraps
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import nn
+from torch.amp import GradScaler
+from torch.compiler import is_compiling
+from torch.nn.modules import module as modules
+from torch.optim import Optimizer, lr_scheduler
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+from torch.utils.weak import WeakIdKeyDictionary
+
+from badgrad.checker.private import inside_function
+from badgrad.checker.report import describe
+from badgrad.watcher import private
+from badgrad.watcher.readings import tensors
+from badgrad.watcher.rule import Call, Rule, Run
+
+MOST_STARTS = 8
+
+
+class Enough(BaseException):
+    """The steps that were asked for are done. It passes through `except Exception`."""
+
+
+class Hooks:
+    def __init__(self, run: Run, rules: Sequence[Rule], steps: int | None) -> None:
+        self.run, self.steps, self.thread = run, steps, threading.get_ident()
+        self.failures: dict[str, str] = {}
+        self.listeners = {
+            event: [rule for rule in rules if getattr(type(rule), event) is not default]
+            for event, default in vars(Rule).items()
+            if callable(default)
+        }
+        self.last_step = WeakIdKeyDictionary()
+        self.finished_steps = self.updates = self.starts = 0
+
+    def emit(self, event: str, *args: Any) -> None:
+        with private.unseen():
+            for rule in self.listeners[event]:
+                try:
+                    if not rule.done:
+                        getattr(rule, event)(*args)
+                except Exception as error:
+                    rule.done, self.failures[rule.name] = True, describe(error)
+
+    def install(self, undo: ExitStack) -> None:
+        def wrap(owner: Any, name: str, before: Any = None, after: Any = None) -> None:
+            undo.enter_context(
+                patch.object(owner, name, around(getattr(owner, name), before, after))
+            )
+
+        def event(name: str, count: int = 1) -> Callable[..., None]:
+            return lambda *args, **kwargs: self.emit(name, *[*args, *kwargs.values()][:count])
+
+        enter = undo.enter_context
+        enter(modules.register_module_parameter_registration_hook(event("registered", 3)))
+        enter(modules.register_module_forward_pre_hook(self.forward_begins))
+        handle = modules.register_module_forward_hook(
+            self.forward_ends, with_kwargs=True, always_call=True
+        )
+        undo.callback(private.forget_keywords, enter(handle).id)
+        enter(register_optimizer_step_pre_hook(self.step_begins))
+        enter(register_optimizer_step_post_hook(self.step_ends))
+        wrap(torch.autograd, "backward", self.backward_begins, self.backward_ends)
+        wrap(torch, "clear_autocast_cache", event("casts_cleared", 0))
+        wrap(Optimizer, "add_param_group", self.optimizer_made)
+        wrap(Optimizer, "load_state_dict", event("optimizer_loads", 2))
+        wrap(GradScaler, "scale", self.scales)
+        wrap(GradScaler, "unscale_", self.unscales)
+        wrap(GradScaler, "step", self.scaler_step_begins, self.scaler_step_ends)
+        for kind in lr_scheduler.LRScheduler, lr_scheduler.CosineAnnealingWarmRestarts:
+            wrap(kind, "step", after=lambda _, scheduler, *__, **___: self.scheduled(scheduler))
+        wrap(
+            private.LoaderIterator, "__next__", after=lambda b, it: self.emit("fetched", it, b)
+        )
+        warnings.filterwarnings("ignore", ".*when there are global hooks on modules")
+
+    def is_elsewhere(self) -> bool:
+        return threading.get_ident() != self.thread or private.is_transformed()
+
+    def forward_begins(self, module: nn.Module, args: Any) -> None:
+        if is_compiling() or self.is_elsewhere():
+            return
+        run = self.run
+        run.meet(module)
+        call = Call(
+            module, torch.is_grad_enabled(), inside_function(), private.inside_backward()
+        )
+        run.calls.append(call)
+        if len(run.calls) == 1 and not call.recomputed:
+            self.emit("model_begins", call)
+        if run.closely:
+            self.emit("forward_begins", call)
+
+    def forward_ends(self, module: nn.Module, args: Any, *rest: Any) -> None:
+        if is_compiling() or threading.get_ident() != self.thread:
+            return
+        calls = self.run.calls
+        if not calls or calls[-1].module is not module:  # One end of a call may be compiled.
+            if all(call.module is not module for call in calls):
+                return
+            while calls[-1].module is not module:
+                calls.pop()
+        kwargs, output = rest if len(rest) == 2 else ({}, None)  # After an exception.
+        if not calls[-1].recomputed:
+            self.emit("forward_ends", calls[-1], (args, kwargs), output)
+            if len(calls) == 1:
+                self.emit("model_ends", calls[0], (args, kwargs), output)
+        calls.pop()
+
+    def backward_begins(self, *args: Any, **kwargs: Any) -> None:
+        self.backward("backward_begins", args, kwargs)
+
+    def backward_ends(self, _: None, *args: Any, **kwargs: Any) -> None:
+        self.backward("backward_ends", args, kwargs)
+
+    def backward(self, event: str, args: Any, kwargs: Any) -> None:
+        if not private.inside_backward() and not self.is_elsewhere():
+            self.emit(event, list(tensors(args[:1] or kwargs.get("tensors"))))
+
+    def optimizer_made(self, optimizer: Optimizer, *_: Any, **__: Any) -> None:
+        if self.run.step != self.run.start and self.starts < MOST_STARTS:
+            self.run.start, self.starts = self.run.step, self.starts + 1
+        self.emit("optimizer_made", optimizer)
+
+    def scales(self, scaler: GradScaler, outputs: Any) -> None:
+        if scaler.is_enabled():
+            self.run.scaler = scaler
+            self.emit("scales", outputs)
+
+    def unscales(self, scaler: GradScaler, optimizer: Optimizer) -> None:
+        if scaler.is_enabled():
+            self.emit("unscales", optimizer)
+
+    def scaler_step_begins(
+        self, scaler: GradScaler, optimizer: Optimizer, *_: Any, **__: Any
+    ) -> None:
+        self.updates = 0
+        self.unscales(scaler, optimizer)  # A fused optimizer unscales by itself.
+
+    def scaler_step_ends(
+        self, _: Any, scaler: GradScaler, optimizer: Optimizer, *__: Any, **___: Any
+    ) -> None:
+        if not self.updates and scaler.is_enabled():
+            self.emit("step_skipped", optimizer)
+            self.count(optimizer)
+
+    def scheduled(self, scheduler: Any) -> None:
+        self.emit("scheduler_stepped", scheduler)
+
+    def step_begins(self, optimizer: Optimizer, *_: Any) -> None:
+        if not is_compiling() and not private.is_nested_step():
+            self.emit("step_begins", optimizer)
+
+    def step_ends(self, optimizer: Optimizer, *_: Any) -> None:
+        if not is_compiling() and not private.is_nested_step():
+            self.updates += 1
+            self.run.steps_of[optimizer] = self.run.steps_of.get(optimizer, 0) + 1
+            self.emit("step_ends", optimizer)
+            self.count(optimizer)
+
+    def count(self, optimizer: Optimizer) -> None:
+        """A step is over when an optimizer steps for the second time since the last one."""
+        others = [last for other, last in self.last_step.items() if other is not optimizer]
+        if self.last_step.get(optimizer) == self.finished_steps or not others:
+            self.finished_steps += 1
+        self.last_step[optimizer], self.run.step = self.finished_steps, self.finished_steps + 1
+        if self.finished_steps == self.steps:
+            raise Enough
+
+
+def around(function: Any, before: Any, after: Any) -> Any:
+    """`after` gets the result, and then the arguments."""
+
+    @wraps(function)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        if before and not is_compiling():
+            before(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if after and not is_compiling():
+            after(result, *args, **kwargs)
+        return result
+
+    return watched

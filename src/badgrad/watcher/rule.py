@@ -1,0 +1,129 @@
+"""What is known of the run, and the events of it that a rule may listen to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar
+from weakref import ref
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils.weak import WeakIdKeyDictionary
+
+from badgrad.watcher.findings import RunFinding
+from badgrad.watcher.names import name_of
+from badgrad.watcher.private import own_parameters
+from badgrad.watcher.ranks import Ranks
+
+FIRST_STEPS, PERIOD, BURST = 12, 64, 4
+
+
+@dataclass(slots=True)
+class Call:
+    """A module's forward, which is under way."""
+
+    module: nn.Module
+    grad_enabled: bool
+    in_function: bool  # Inside an autograd.Function, as under a reentrant checkpoint.
+    recomputed: bool
+
+    @property
+    def is_for_training(self) -> bool:
+        return self.grad_enabled or self.in_function
+
+
+@dataclass
+class Run:
+    report: Callable[[RunFinding], None]
+    ranks: Ranks
+    step: int = 1  # The one under way. Several optimizers that take turns share a step.
+    start: int = 1  # The step at which the latest training began, with a new optimizer.
+    calls: list[Call] = field(default_factory=list)
+    modules: dict[int, ref[nn.Module]] = field(default_factory=dict)  # Of models that have run.
+    steps_of: WeakIdKeyDictionary = field(default_factory=WeakIdKeyDictionary)
+    scaler: Any = None  # The GradScaler whose scale the latest gradients carry.
+    notes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def closely(self) -> bool:
+        """Whether rules may read values now, which on a GPU means waiting for it."""
+        return self.step < self.start + FIRST_STEPS or self.step % PERIOD < BURST
+
+    def weights(self) -> list[Tensor]:
+        modules = [reference() for reference in list(self.modules.values())]
+        return list(
+            {id(w): w for m in modules if m is not None for w in own_parameters(m)}.values()
+        )
+
+    def meet(self, model: nn.Module) -> None:
+        for module in () if self.knows(model) else model.modules():
+            self.modules.setdefault(
+                id(module), ref(module, partial(self.modules.pop, id(module)))
+            )
+
+    def knows(self, module: nn.Module | None) -> bool:
+        return id(module) in self.modules
+
+
+def held_by(optimizer: Optimizer) -> list[Tensor]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
+
+
+def rate_of(optimizer: Optimizer) -> float:
+    """The largest learning rate of its groups."""
+    return max(float(group.get("lr") or 0) for group in optimizer.param_groups)
+
+
+class Rule:
+    """A rule is switched off by its first finding. It keeps no module or tensor alive."""
+
+    name: ClassVar[str]
+    chapter: ClassVar[str | None] = None
+    untried = "no optimizer took enough steps"  # A rule empties this once it could have failed.
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.done = run, False
+
+    def found(
+        self,
+        where: str | nn.Module | Tensor,
+        message: str,
+        chapter: str | None = None,
+        step: int | None = None,
+    ) -> None:
+        if not self.done:
+            self.done, self.untried = True, ""
+            where = where if isinstance(where, str) else name_of(where)
+            step, chapter = step or self.run.step, chapter or self.chapter
+            self.run.report(RunFinding.of(self.name, where, step, chapter, message))
+
+    def note(self, text: str) -> None:
+        """For what sound training may do too."""
+        self.run.notes[self.name] = text
+
+    def close(self) -> None:
+        """Give back whatever the rule holds, even if it was switched off."""
+
+    def registered(self, module: nn.Module, name: str, weight: Tensor) -> None: ...
+    def optimizer_made(self, optimizer: Optimizer) -> None: ...
+    def optimizer_loads(self, optimizer: Optimizer, state: dict[str, Any]) -> None: ...
+    def fetched(self, iterator: Any, batch: Any) -> None: ...
+    def model_begins(self, call: Call) -> None: ...
+    def forward_begins(self, call: Call) -> None: ...  # Only while the run is read closely.
+    def forward_ends(self, call: Call, inputs: Any, output: Any) -> None: ...
+    def model_ends(self, call: Call, inputs: Any, output: Any) -> None: ...
+    def casts_cleared(self) -> None: ...
+    def scales(self, loss: Any) -> None: ...
+    def backward_begins(self, losses: list[Tensor]) -> None: ...
+    def backward_ends(self, losses: list[Tensor]) -> None: ...
+    def unscales(self, optimizer: Optimizer) -> None: ...
+    def step_begins(self, optimizer: Optimizer) -> None: ...
+    def step_ends(self, optimizer: Optimizer) -> None: ...
+    def step_skipped(self, optimizer: Optimizer) -> None: ...
+    def scheduler_stepped(self, scheduler: Any) -> None: ...
+    def run_ends(self, completed: bool) -> None: ...
+
+
+def some(things: list[Any]) -> str:
+    """For a finding that names the first of several parameters."""
+    return f" This holds for {len(things)} parameters in all." * (len(things) > 1)

@@ -1,0 +1,127 @@
+"""Each epoch must have a new order, and each step new random numbers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
+from torch.utils.weak import WeakIdKeyDictionary
+
+from badgrad.watcher.private import source_of, workers_of
+from badgrad.watcher.readings import fingerprint
+from badgrad.watcher.rule import Call, Rule, Run
+from badgrad.watcher.rules.modes import random_state
+
+BATCHES = 2  # Of each pass, that are compared.
+
+
+@dataclass
+class Epoch:
+    sampler: str
+    order: tuple[int, ...] = ()
+    trained_on: int = 0
+
+
+class SameShuffle(Rule):
+    name = "same-shuffle"
+    untried = "no shuffled DataLoader was trained on twice"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.epochs: dict[int, list[Epoch]] = {}  # The last two, by the dataset's identity.
+        self.latest: list[Epoch] | None = None
+
+    def fetched(self, iterator: Any, batch: Any) -> None:
+        dataset, sampler, count = source_of(iterator)
+        while inner := getattr(sampler, "batch_sampler", None) or getattr(
+            sampler, "sampler", None
+        ):
+            sampler = inner
+        self.latest = None
+        shuffles = isinstance(sampler, RandomSampler | WeightedRandomSampler)
+        if not (shuffles or getattr(sampler, "shuffle", False) is True):
+            return
+        if len(self.epochs) > 64:
+            self.epochs.clear()
+        epochs = self.epochs.setdefault(id(dataset), [])
+        if count == 1:
+            epochs[:] = [
+                *(e for e in epochs if e.trained_on >= BATCHES),
+                Epoch(type(sampler).__name__),
+            ][-2:]
+        if epochs and count <= BATCHES:
+            # The batch itself may differ through augmentation alone.
+            is_stock = type(sampler).__iter__ is DistributedSampler.__iter__
+            epochs[-1].order += (
+                (sampler.seed, sampler.epoch) if is_stock else (fingerprint(batch),)
+            )
+        self.latest = epochs
+
+    def backward_ends(self, losses: list[Tensor]) -> None:
+        epochs, self.latest = self.latest, None
+        if not epochs:
+            return
+        epochs[-1].trained_on += 1
+        if len(epochs) == 2 and epochs[1].trained_on == BATCHES:
+            self.untried = ""
+            if epochs[0].order == epochs[1].order and hash(()) not in epochs[0].order:
+                message = (
+                    "It shuffles, but this epoch repeats the last one's order. Call "
+                    "sampler.set_epoch(epoch) before each epoch, and seed only once."
+                )
+                self.found(epochs[1].sampler, message)
+
+
+class SameBatch(Rule):
+    name = "same-batch"
+    untried = "no DataLoader had several workers"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.batches = WeakIdKeyDictionary()
+
+    def fetched(self, iterator: Any, batch: Any) -> None:
+        dataset, _, count = source_of(iterator)
+        if (workers := workers_of(iterator)) < 2 or count > 3 * workers:
+            return
+        earlier = self.batches.get(iterator, []) * (count > 1)
+        self.batches[iterator] = batches = [*earlier, fingerprint(batch)]
+        if len(batches) == 3 * workers:
+            self.untried = ""
+            rounds = [
+                set(batches[start : start + workers]) for start in range(0, count, workers)
+            ]
+            if all(len(kinds) == 1 for kinds in rounds) and len(set(batches)) == 3:
+                message = (
+                    f"Each batch comes {workers} times, once from every worker. Split the data "
+                    "or the seed by torch.utils.data.get_worker_info()."
+                )
+                self.found(type(dataset).__name__, message)
+
+
+class SameRandomness(Rule):
+    name = "same-randomness"
+    untried = "no model drew random numbers in training"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.before = 0
+        self.seen = WeakIdKeyDictionary()  # The state, the step, and the steps in a row.
+
+    def model_begins(self, call: Call) -> None:
+        self.before = random_state() if self.run.closely and call.grad_enabled else 0
+
+    def model_ends(self, call: Call, inputs: Any, output: Any) -> None:
+        if not self.before or not call.module.training or self.before == random_state():
+            return
+        state, step, streak = self.seen.get(call.module, (0, 0, 0))
+        if step != self.run.step:
+            streak = streak + 1 if state == self.before else 0
+            self.seen[call.module] = self.before, self.run.step, streak
+            self.untried = "" if step else self.untried
+        if streak >= 3:
+            message = (
+                "Every step starts from the same random state, so dropout and noise repeat. "
+                "Seed once, before the loop."
+            )
+            self.found(call.module, message)

@@ -1,0 +1,143 @@
+"""Where the first NaN or infinity was made.
+
+The trail is searched only if the loss or a weight's gradient is not finite, or if the model
+returned NaN. A value that is masked away inside the model is no fault.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from badgrad.watcher.private import own_parameters
+from badgrad.watcher.readings import Later, is_known_finite, tensors, totals
+from badgrad.watcher.rule import Call, Rule, Run, held_by
+from badgrad.watcher.trail import Mark, backward_origin, forward_origin, marks_of
+
+LONGEST_TRAIL, SMALL = 20_000, 2**14
+OVERFLOW, MASKS = "fp16-overflow", "nan-through-masks"
+
+
+@dataclass
+class Pass:
+    """A backward, and the forwards before it."""
+
+    step: int
+    trail: list[Mark]
+    weights: list[Tensor]
+    scaled: bool
+
+
+class NonFinite(Rule):
+    name = "non-finite"
+    untried = "no backward ran"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.trail: list[Mark] = []
+        self.unscaled: list[Tensor] = []
+        self.later = Later()
+        # Backward passes that overflowed in float16, which a loss scaler may absorb.
+        self.overflows, self.good_scale, self.bad_step = 0, 0.0, 0
+        self.first_overflow = "", "", 0
+
+    def model_begins(self, call: Call) -> None:
+        if len(self.trail) > LONGEST_TRAIL:
+            self.read([], [])
+
+    def forward_ends(self, call: Call, inputs: Any, output: Any) -> None:
+        if self.run.calls[0].is_for_training:
+            self.trail += marks_of(self.run.calls, inputs, output)
+
+    def scales(self, loss: Any) -> None:
+        self.unscaled = totals(tensors(loss))
+
+    def backward_ends(self, losses: list[Tensor]) -> None:
+        self.untried = ""
+        # A larger tensor is no loss, and may hold a mask.
+        sums = self.unscaled or totals(loss for loss in losses if loss.numel() == 1)
+        weights = [weight for weight in self.run.weights() if weight.grad is not None]
+        # A NaN flows down to the first layer and the norms, so on a CPU those are read first.
+        cheap = weights[:1] + [weight for weight in weights[1:] if weight.numel() <= SMALL]
+        is_sound = all(all(map(is_known_finite, totals([w.grad]))) for w in cheap)
+        self.read(sums, [] if is_sound else weights)
+
+    def read(self, losses: list[Tensor], weights: list[Tensor]) -> None:
+        gradients = [(weight, total) for weight in weights for total in totals([weight.grad])]
+        done = Pass(self.run.step, self.trail, [w for w, _ in gradients], bool(self.unscaled))
+        self.trail, self.unscaled = [], []
+        sums = [m.total for m in done.trail if m.total is not None] + [
+            total for _, total in gradients
+        ]
+        self.later.read(sums + losses, partial(self.judge, done))
+        self.later.deliver(wait=self.run.closely)
+
+    def judge(self, done: Pass, values: list[float]) -> None:
+        if math.isfinite(sum(values)):
+            if done.scaled and self.run.closely:
+                self.good_scale = self.run.scaler.get_scale()
+            return
+        read = iter(values)
+        marks = [(mark, next(read)) for mark in done.trail if mark.total is not None]
+        finite = [math.isfinite(next(read)) for _ in done.weights]
+        loss = sum(read)
+        made = [m for m, value in marks if not (math.isfinite(value) or m.is_a_mask(value))]
+        returned = any(
+            math.isnan(value) and mark.is_output and mark.trains and mark.outer is None
+            for mark, value in marks
+        )
+        if made and (returned or not math.isfinite(loss) or not (all(finite) or done.scaled)):
+            # Once the step is over, its update may have spoilt them.
+            used = [w for mark in done.trail for w in own_parameters(mark.module)]
+            where, message = forward_origin(made, used if done.step == self.run.step else [])
+            skips = " The loss scaler skips such a step without a word." * done.scaled
+            chapter = OVERFLOW if made[0].dtype == torch.float16 else MASKS
+            self.found(where, message + skips, chapter, done.step)
+        elif not math.isfinite(loss):
+            message = f"In forward the loss is {loss}, although no module returned that."
+            self.found("the loss", message, MASKS, done.step)
+        elif not all(finite):
+            spoilt, sound = (
+                [
+                    w
+                    for w, is_finite in zip(done.weights, finite, strict=True)
+                    if is_finite == kind
+                ]
+                for kind in (False, True)
+            )
+            self.blame_backward(done, partial(backward_origin, done.trail, spoilt, sound))
+
+    def blame_backward(self, done: Pass, origin: partial[tuple[str, str]]) -> None:
+        if not done.scaled and all(mark.dtype != torch.float16 for mark in done.trail):
+            self.found(*origin(), MASKS, done.step)
+            return
+        self.overflows, self.bad_step = self.overflows + 1, done.step
+        if self.overflows == 1:
+            self.first_overflow = *origin(), done.step
+        where, _, step = self.first_overflow
+        self.note(
+            f"Gradients overflowed in {self.overflows} backward passes, first at step {step} "
+            f"in {where}. A loss scaler finds its scale by skipping a few such steps."
+        )
+        if done.scaled and self.run.scaler.get_scale() < max(self.good_scale / 32, 2**-4):
+            where, message = origin()
+            more = f" By now {self.overflows} passes are lost, and a lower scale does not help."
+            self.found(where, message + more, MASKS, done.step)
+
+    def step_ends(self, optimizer: Optimizer) -> None:
+        is_unguarded = self.bad_step == self.run.step and not self.run.scaler
+        if is_unguarded and not all(total.isfinite() for total in totals(held_by(optimizer))):
+            where, message, _ = self.first_overflow
+            self.found(where, f"{message} The step applied it.", "fp16-loss-scaling")
+
+    def run_ends(self, completed: bool) -> None:
+        self.read([], [])
+        self.later.deliver(wait=True)
+        is_low = not self.run.scaler or self.run.scaler.get_scale() <= 2
+        if self.overflows >= 16 and is_low and not self.run.steps_of:
+            where, message, step = self.first_overflow
+            self.found(where, f"{message} Every step was skipped.", MASKS, step)

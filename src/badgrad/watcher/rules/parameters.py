@@ -1,0 +1,228 @@
+"""The weights that the model uses must be the ones that are trained."""
+
+import os
+import sys
+import traceback
+import weakref
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils.weak import WeakIdKeyDictionary
+
+from badgrad.watcher.names import alive, models, name_of
+from badgrad.watcher.private import local, own_parameters
+from badgrad.watcher.readings import same, sample
+from badgrad.watcher.rule import Call, Rule, Run, held_by, some
+
+PATIENCE = 3  # Steps, or as many backward passes.
+IN_FUNCTION = (
+    "The layer runs inside a reentrant checkpoint, or another autograd.Function, none of whose "
+    "inputs needs one. Pass use_reentrant=False."
+)
+UNDER_NO_GRAD = "The layer runs under no_grad, but was left trainable when others were frozen."
+TORCH = str(Path(torch.__file__).parent) + os.sep
+
+
+class NoGradient(Rule):
+    """A layer whose output is unused or detached may be idle on purpose, and gets a note."""
+
+    name, chapter = "no-gradient", "frozen-input-checkpoint"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.hidden = (
+            WeakIdKeyDictionary()
+        )  # For a module that autograd misses: since when, why.
+        self.excused: set[int] = set()
+        self.fed = WeakIdKeyDictionary()
+
+    def forward_begins(self, call: Call) -> None:
+        if call.grad_enabled:  # Perhaps in a recomputation, so its checkpoint has a backward.
+            if own_parameters(call.module):
+                self.excused.add(id(call.module))
+        elif call.module.training:
+            outside = [outer for outer in self.run.calls if not outer.in_function]
+            why = IN_FUNCTION if not outside or outside[-1].grad_enabled else UNDER_NO_GRAD
+            self.hidden.setdefault(call.module, (self.run.step, why))
+
+    def backward_ends(self, losses: list[Tensor]) -> None:
+        if self.hidden and self.run.closely:  # A script may skip the step that would show them.
+            self.fed.update({w: True for w in self.run.weights() if w.grad is not None})
+
+    def step_ends(self, optimizer: Optimizer) -> None:
+        if not self.run.closely:
+            return
+        self.fed.update({w: True for w in held_by(optimizer) if w.grad is not None})
+        self.untried = "" if self.run.step >= PATIENCE else self.untried
+        held = {id(w) for w in held_by(optimizer) if w.requires_grad and w not in self.fed}
+        starved = [
+            (weight, why)
+            for module, (since, why) in self.hidden.items()
+            if id(module) not in self.excused and self.run.step - since == PATIENCE - 1
+            for weight in own_parameters(module)
+            if id(weight) in held
+        ]
+        if starved and (starved[0][1] == IN_FUNCTION or freezes_by_flag(starved[0][0])):
+            message = "It is in the optimizer and its layer runs, but it never gets a gradient."
+            self.found(starved[0][0], f"{message} {starved[0][1]}{some(starved)}")
+
+    def run_ends(self, completed: bool) -> None:
+        held = [weight for optimizer in self.run.steps_of for weight in held_by(optimizer)]
+        used = {id(weight) for weight in self.run.weights()}
+        idle = [w for w in held if id(w) in used and w.requires_grad and w not in self.fed]
+        if idle and not self.untried and self.run.start == 1:
+            self.note(
+                f"{name_of(idle[0])} had no gradient in any step that was read.{some(idle)}"
+            )
+
+
+def freezes_by_flag(weight: Tensor) -> bool:
+    """Whether its model has frozen weights. If not, no_grad may be the way that it freezes."""
+    every = ([*model.parameters()] for model in models())
+    return any(not w.requires_grad for ws in every if any(w is weight for w in ws) for w in ws)
+
+
+class NotInOptimizer(Rule):
+    """Leaving a weight out of the optimizer is one way to freeze it, so that is not enough."""
+
+    name, chapter = "not-in-optimizer", "stale-optimizer-parameters"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.made = WeakIdKeyDictionary()
+        self.late = WeakIdKeyDictionary()  # For each weight, what befell it after an optimizer.
+        self.waiting = WeakIdKeyDictionary()  # Its values, and the passes that it has sat out.
+        self.frozen = WeakIdKeyDictionary()
+        self.backwards = 0
+
+    def optimizer_made(self, optimizer: Optimizer) -> None:
+        self.made[optimizer] = True
+
+    def registered(self, module: nn.Module, name: str, weight: Tensor) -> None:
+        if self.made and weight is not None:
+            self.late[weight] = "It was made after the optimizer was built."
+
+    def backward_ends(self, losses: list[Tensor]) -> None:
+        self.backwards += 1
+        if not self.run.closely or (self.run.step == 1 and self.backwards > PATIENCE):
+            return
+        held = {id(weight) for optimizer in self.run.steps_of for weight in held_by(optimizer)}
+        for weight in self.run.weights():
+            if not weight.requires_grad:
+                self.frozen[weight] = True
+            elif id(weight) in held:
+                self.waiting.pop(weight, None)
+            elif weight.grad is not None and weight not in self.waiting:
+                self.waiting[weight] = sample(weight), self.run.step
+
+    def step_ends(self, optimizer: Optimizer) -> None:
+        if self.run.step >= PATIENCE:
+            self.untried = ""
+        if due := [
+            w for w, (_, since) in self.waiting.items() if self.run.step - since == PATIENCE
+        ]:
+            self.judge([w for w in due if self.is_still(w)])
+
+    def is_still(self, weight: Tensor) -> bool:
+        before = self.waiting[weight][0]
+        return bool(before.numel()) and same(before, sample(weight))
+
+    def judge(self, still: list[Tensor]) -> None:
+        if not still:
+            return
+        everyone = [held_by(o) for o in alive(Optimizer) if "param_groups" in vars(o)]
+        stepping = [weight for optimizer in self.run.steps_of for weight in held_by(optimizer)]
+        held, used = {id(w) for ws in everyone for w in ws}, set(map(id, self.run.weights()))
+        still = [weight for weight in still if id(weight) not in held]
+        owners = [set(map(id, model.parameters())) for model in models()]
+        owned = set().union(*owners)
+        # Master copies have gradients, and an idle layer's weights are at least its model's.
+        strays = [
+            w for w in stepping if id(w) not in used and w.requires_grad and w.grad is None
+        ]
+        shapes = {weight.shape for weight in still}
+        strays = [
+            w
+            for w in strays
+            if id(w) not in owned or (w.shape in shapes and len(strays) == len(stepping))
+        ]
+        trained = set().union(*(ids for ids in owners if ids & set(map(id, stepping))))
+        for weight in still:
+            if strays:
+                why = f"The optimizer holds {len(strays)} tensors that the model does not use."
+            elif id(weight) in trained and weight in self.frozen:
+                why = "It was unfrozen after the optimizer was built."
+            elif id(weight) in trained and weight in self.late:
+                why = self.late[weight]
+            else:
+                continue
+            message = f"It gets gradients and never changes, since no optimizer holds it. {why}"
+            self.found(weight, message + some(still))
+        if still and not self.done:
+            self.note(
+                f"{name_of(still[0])} gets gradients, and is in no optimizer.{some(still)}"
+            )
+
+    def run_ends(self, completed: bool) -> None:
+        if not completed or self.backwards < 2 * PATIENCE:
+            return
+        for optimizer in self.made:
+            weights = held_by(optimizer)
+            unmoved = [w for w in weights if w in self.waiting and self.is_still(w)]
+            if optimizer not in self.run.steps_of and unmoved and not self.run.scaler:
+                message = f"It gets gradients, but its {type(optimizer).__name__} never steps."
+                self.found(unmoved[0], message + some(unmoved))
+
+
+class TieBroken(Rule):
+    name, chapter = "tie-broken", "stale-optimizer-parameters"
+    untried = "no weights were tied while it watched"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.first_owner = WeakIdKeyDictionary()
+        self.ties = WeakIdKeyDictionary()  # For each module, the source of each shared weight.
+
+    def registered(self, module: nn.Module, name: str, weight: Tensor) -> None:
+        if weight is None:
+            return
+        owner, label = self.first_owner.setdefault(weight, (weakref.ref(module), name))
+        if owner() not in (None, module) and getattr(owner(), label, None) is weight:
+            self.ties.setdefault(module, {})[name] = owner, label
+        elif name in self.ties.get(module, ()) and not is_pytorchs_doing():
+            del self.ties[module][name]  # Untied on purpose.
+
+    def step_ends(self, optimizer: Optimizer) -> None:
+        if not self.run.closely:
+            return
+        for module, names in self.ties.items():
+            for name, (owner, label) in names.items():
+                if self.run.knows(module) and self.run.knows(owner()):
+                    self.compare(getattr(module, name, None), getattr(owner(), label, None))
+
+    def compare(self, one: Any, other: Any) -> None:
+        if not all(isinstance(weight, nn.Parameter) for weight in (one, other)):
+            return
+        self.untried = ""
+        places = {v.data_ptr() for v in (local(one), local(other)) if v is not None}
+        if len(places) == 2 and one.requires_grad and other.requires_grad:
+            message = (
+                f"It was tied to {name_of(other)}, and the two now train apart. Tie them again "
+                "after to_empty, loading or sharding, and before the optimizer is built."
+            )
+            self.found(one, message)
+
+
+def is_pytorchs_doing() -> bool:
+    """Whether the assignment under way comes from loading or sharding, and not the script."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    names = [frame.f_code.co_name for frame in frames]
+    caller = next(
+        frame
+        for frame in frames[names.index("register_parameter") :]
+        if frame.f_code.co_name not in ("register_parameter", "__setattr__")
+    )
+    return caller.f_code.co_filename.startswith(TORCH)

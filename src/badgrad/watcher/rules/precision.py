@@ -1,0 +1,192 @@
+"""Mixed precision: cached casts, updates that round away, and the loss scale."""
+
+import inspect
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.utils.weak import WeakIdKeyDictionary
+
+from badgrad.watcher.private import own_parameters
+from badgrad.watcher.readings import HALVES, length, sample, tensors
+from badgrad.watcher.rule import Call, Rule, Run, held_by, some
+
+NO_SCALER = "no GradScaler was used"
+COMPENSATES = re.compile(
+    "stochastic_?round|kahan|compensat|master|rand(int|_like)|_sr\\b", re.I
+)
+
+
+class StaleCasts(Rule):
+    name, chapter = "stale-autocast-cache", "stale-weight-cache"
+    untried = "no layer ran under autocast"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.cached = WeakIdKeyDictionary()  # For each weight, whether it has changed since.
+
+    def casts_cleared(self) -> None:
+        self.cached.clear()
+
+    def forward_ends(self, call: Call, inputs: Any, output: Any) -> None:
+        if not self.run.closely or not (weights := own_parameters(call.module)):
+            return
+        if not torch.is_autocast_enabled(weights[0].device.type):
+            return
+        self.untried = ""
+        is_cast = any(tensor.dtype in HALVES for tensor in tensors(output))
+        for weight in weights if is_cast and torch.is_autocast_cache_enabled() else ():
+            is_cached = (
+                weight.ndim > 1 and weight.dtype == torch.float32 and weight.requires_grad
+            )
+            if is_cached and self.cached.setdefault(weight, False):
+                message = (
+                    "One autocast region spans an optimizer step, so this forward uses a "
+                    "cached copy of the old weight. End the region before the step."
+                )
+                self.found(weight, message)
+
+    def step_ends(self, optimizer: Optimizer) -> None:
+        if self.cached:
+            self.cached.update({w: True for w in held_by(optimizer) if w in self.cached})
+
+
+@dataclass
+class Progress:
+    start: Tensor
+    pushed: Tensor  # How many steps had a gradient for each element.
+    rate: float = 0.0
+    settled: int = 0  # Steps at a rate that was no longer rising.
+
+
+class LostUpdates(Rule):
+    name, chapter = "lost-updates", "bf16-lost-updates"
+    untried = "no half-precision weight took eight steps, two of them past the warm-up"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.progress = WeakIdKeyDictionary()
+
+    def step_ends(self, optimizer: Optimizer) -> None:
+        stuck = []
+        for group in optimizer.param_groups if self.run.closely else ():
+            rate = float(group.get("lr") or 0)
+            for weight in group["params"]:
+                if weight.dtype in HALVES and rate and self.is_stuck(weight, rate):
+                    stuck.append(weight)
+        if stuck and compensates(optimizer):
+            self.done, self.untried = True, "the optimizer seems to make up for rounding"
+        elif stuck:
+            message = (
+                f"It is stored in {stuck[0].dtype}, where its updates round away: nine in ten "
+                "of its elements have had gradients and have never moved. Keep the weights in "
+                "float32."
+            )
+            self.found(stuck[0], message + some(stuck))
+
+    def is_stuck(self, weight: Tensor, rate: float) -> bool:
+        now, pushed = sample(weight), sample(weight.grad) != 0
+        if weight.grad is None or weight.grad.is_sparse or pushed.shape != now.shape:
+            return False
+        seen = self.progress.setdefault(weight, Progress(now, torch.zeros_like(now)))
+        seen.pushed += pushed
+        seen.settled += rate <= seen.rate
+        seen.rate = rate
+        often = seen.pushed >= 8
+        if seen.settled < 2 or not often.any():
+            return False
+        self.untried = ""
+        return bool(often.sum() >= 4 and (now == seen.start)[often].double().mean() >= 0.9)
+
+
+def compensates(optimizer: Optimizer) -> bool:
+    """With Kahan sums, master copies or stochastic rounding, a weight rightly moves seldom."""
+    text = " ".join(str(key) for state in optimizer.state.values() for key in state)
+    if not type(optimizer).__module__.startswith("torch."):
+        with suppress(OSError, TypeError):
+            text += inspect.getsource(type(optimizer))
+        with suppress(OSError, TypeError):
+            text += inspect.getsource(type(optimizer).step)
+    return bool(COMPENSATES.search(text))
+
+
+class ClippedWhileScaled(Rule):
+    """Clipping, however it is written, leaves about the same small norm whatever came in.
+    Dividing by a count does not."""
+
+    name, chapter = "clipped-while-scaled", "fp16-loss-scaling"
+    untried = NO_SCALER
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.lengths = WeakIdKeyDictionary()  # Of each gradient, after the last backward.
+        self.clips = WeakIdKeyDictionary()
+
+    def backward_ends(self, losses: list[Tensor]) -> None:
+        self.lengths.clear()
+        if self.run.scaler and self.run.closely:
+            self.lengths.update({w: length([w.grad]) for w in self.run.weights()})
+
+    def unscales(self, optimizer: Optimizer) -> None:
+        weights = [weight for weight in held_by(optimizer) if weight in self.lengths]
+        before = sum(self.lengths.pop(weight) ** 2 for weight in weights) ** 0.5
+        if not 0 < before < torch.inf:
+            return
+        self.untried, after = "", length(weight.grad for weight in weights)
+        scale, clips = self.run.scaler.get_scale(), self.clips.setdefault(optimizer, [])
+        clips[:] = (
+            [*clips[-2:], (after / before, after)]
+            if 0 < after < min(before / 4, scale / 50)
+            else []
+        )
+        if len(clips) == 3:
+            ratios, norms = zip(*clips, strict=True)
+            # A shard, or one optimizer's part, is not held to exactly the same norm.
+            spread = 2 if max(norms) < scale / 2000 and max(ratios) < 0.005 else 1.01
+            if max(ratios) > 1.01 * min(ratios) and max(norms) < spread * min(norms):
+                message = (
+                    f"Gradients are clipped to a norm of {after:.3g} while they still carry "
+                    f"the loss scale of {scale:g}, and are divided by it afterwards. Call "
+                    "scaler.unscale_(optimizer) before you clip."
+                )
+                self.found(weights[0], message + some(weights))
+
+
+class NeverUnscaled(Rule):
+    name, chapter = "never-unscaled", "fp16-loss-scaling"
+    untried = NO_SCALER
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.is_scaled = False
+        self.gradients = WeakIdKeyDictionary()
+
+    def scales(self, loss: Any) -> None:
+        self.is_scaled = True
+
+    def backward_ends(self, losses: list[Tensor]) -> None:
+        self.gradients.clear()
+        if self.is_scaled and self.run.closely:
+            self.gradients.update({w: sample(w.grad) for w in self.run.weights()})
+        self.is_scaled = False
+
+    def unscales(self, optimizer: Optimizer) -> None:
+        self.untried = ""
+        for weight in held_by(optimizer):
+            self.gradients.pop(weight, None)
+
+    def step_begins(self, optimizer: Optimizer) -> None:
+        for weight in held_by(optimizer) if self.gradients else ():
+            before = self.gradients.get(weight)
+            if before is not None and before.any() and before.equal(sample(weight.grad)):
+                if (scale := self.run.scaler.get_scale()) != 1:
+                    message = (
+                        f"The step applies a gradient that still carries the loss scale of "
+                        f"{scale:g}. Call scaler.step(optimizer), and then scaler.update()."
+                    )
+                    self.found(weight, message)
+                return

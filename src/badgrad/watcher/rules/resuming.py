@@ -1,0 +1,107 @@
+"""An optimizer's and a scheduler's state must last: from step to step, and through a resume."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch.optim import Optimizer
+from torch.utils.weak import WeakIdKeyDictionary
+
+from badgrad.watcher.rule import Rule, Run, held_by, rate_of
+
+
+class Resuming(Rule):
+    chapter = "inexact-resume"
+    untried = "no run with a scheduler was resumed"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.schedulers = WeakIdKeyDictionary()
+
+    def scheduler_stepped(self, scheduler: Any) -> None:
+        self.schedulers[scheduler] = self.schedulers.get(scheduler, 0) + 1
+
+    def schedulers_of(self, optimizer: Optimizer) -> list[Any]:
+        first = held_by(optimizer)[0]
+        return [s for s in self.schedulers if held_by(s.optimizer)[0] is first]
+
+
+@dataclass
+class Loaded:
+    rate: float
+    initial_rate: float
+    restarted: bool = False
+
+
+class LostScheduler(Resuming):
+    name = "resume-lost-scheduler"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.loaded = WeakIdKeyDictionary()
+
+    def optimizer_loads(self, optimizer: Optimizer, state: dict[str, Any]) -> None:
+        groups = state["param_groups"]
+        if optimizer not in self.run.steps_of and "initial_lr" in groups[0]:
+            rate, initial = (max(float(g[key]) for g in groups) for key in ("lr", "initial_lr"))
+            if state["state"] or rate != rate_of(optimizer):
+                self.loaded[optimizer] = Loaded(rate, initial)
+
+    def step_begins(self, optimizer: Optimizer) -> None:
+        if not (loaded := self.loaded.get(optimizer)):
+            return
+        taken, schedulers = self.run.steps_of.get(optimizer, 0), self.schedulers_of(optimizer)
+        if not taken and schedulers:
+            self.untried = ""
+            loaded.restarted = all(scheduler.last_epoch <= 0 for scheduler in schedulers)
+        # A constant schedule loses nothing, and nor does one that had not yet moved.
+        if loaded.restarted and len({loaded.rate, loaded.initial_rate, rate_of(optimizer)}) > 1:
+            message = (
+                f"The optimizer was loaded with a learning rate of {loaded.rate:.3g}, but its "
+                "scheduler starts again from step 0. Save and load scheduler.state_dict() too."
+            )
+            self.found(type(schedulers[0]).__name__, message)
+        if taken > 3:
+            del self.loaded[optimizer]
+
+
+class LostOptimizer(Resuming):
+    name = "resume-lost-optimizer"
+
+    position = 0
+
+    def step_begins(self, optimizer: Optimizer) -> None:
+        self.position = 0
+        if optimizer not in self.run.steps_of:
+            # What a scheduler did not reach by its own steps, it was loaded with.
+            ahead = [
+                s.last_epoch
+                for s in self.schedulers_of(optimizer)
+                if s.last_epoch > self.schedulers[s]
+            ]
+            self.untried = "" if ahead else self.untried
+            self.position = 0 if optimizer.state else max(ahead, default=0)
+
+    def step_ends(self, optimizer: Optimizer) -> None:
+        if self.position and any(optimizer.state.values()):
+            message = (
+                f"The scheduler resumes at step {self.position}, but the optimizer's moments "
+                "start from nothing. Save and load optimizer.state_dict() too."
+            )
+            self.found(type(optimizer).__name__, message)
+
+
+class Rebuilt(Rule):
+    name = "optimizer-rebuilt"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.streaks = WeakIdKeyDictionary()  # By the first weight that the optimizer holds.
+
+    def step_ends(self, optimizer: Optimizer) -> None:
+        weight = held_by(optimizer)[0]
+        is_new = self.run.steps_of[optimizer] == 1 and any(optimizer.state.values())
+        self.streaks[weight] = (self.streaks.get(weight, 0) + 1) * is_new
+        self.untried = "" if self.run.step >= 5 else self.untried
+        if self.streaks[weight] >= 5:
+            message = "It is built anew for every step, and loses its moments. Build it once."
+            self.found(type(optimizer).__name__, message)

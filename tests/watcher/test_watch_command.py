@@ -1,0 +1,98 @@
+"""`badgrad watch SCRIPT`, in one process and under torchrun."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from badgrad.cli import main
+from badgrad.watcher.saved_runs import read_steps
+from support import environment
+
+SCRIPT = Path(__file__).with_name("script.py")
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
+
+
+def python(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    settings = environment(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo")
+    return subprocess.run(command, capture_output=True, text=True, env=settings, timeout=300)
+
+
+@pytest.fixture
+def watch(tmp_path):
+    def run(*arguments, launcher=()):
+        report = tmp_path / "report.json"
+        report.unlink(missing_ok=True)
+        done = python(*launcher, "-m", "badgrad", "watch", "--json", report, *arguments)
+        found = json.loads(report.read_text())["findings"]
+        assert done.stderr.count("badgrad watch, after") == 1, done.stderr
+        return done, [(f["rule"], f["where"], f["step"]) for f in found]
+
+    return run
+
+
+def test_a_crash_keeps_its_arguments_output_status_and_traceback(watch):
+    arguments = SCRIPT, "keep", "crash", "--json", "--steps", "-h"
+    (done, found), plain = watch(*arguments), python(*arguments)
+    assert (done.returncode, done.stdout) == (plain.returncode, plain.stdout)
+    assert "Traceback" in plain.stderr and plain.stderr in done.stderr
+    assert found == [("gradient-not-cleared", "0.weight", 3)]
+
+
+@pytest.mark.parametrize(("end", "status"), [("exit", 7), ("SIGINT", -2), ("SIGTERM", -15)])
+def test_any_end_gives_the_report_and_the_scripts_status(watch, end, status):
+    done, found = watch(SCRIPT, "keep", end)
+    assert done.returncode == status and len(found) == 1
+
+
+def test_where_two_runs_part(watch, tmp_path):
+    saved = tmp_path / "run.jsonl"
+    done, found = watch("--steps", 8, "--save", saved, SCRIPT)
+    assert (done.returncode, found) == (0, []) and "after 8 steps" in done.stderr
+    assert [step["step"] for step in read_steps(saved)] == [*range(1, 9)]
+    done, found = watch("--against", saved, SCRIPT, "checkpoint", "accumulate")
+    assert not found and "runs-differ" in done.stderr.partition("Passed:")[2]
+    assert watch("--against", saved, SCRIPT, "eps")[1] == [("runs-differ", "1", 4)]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "not written by"),
+        ("\x80\x04pickle", "not written by"),
+        ('{"badgrad": "watch", "format": 2}\n', "needs a later badgrad"),
+        ('{"badgrad": "watch", "format": 1}\n{"step": 1\n', "damaged in line 2"),
+    ],
+)
+def test_a_bad_saved_run_is_refused_before_the_script_starts(text, complaint, tmp_path, capsys):
+    (saved := tmp_path / "run").write_text(text)
+    assert main(["watch", "--against", str(saved), str(SCRIPT)]) == 1
+    printed = capsys.readouterr()
+    assert complaint in printed.err and not printed.out
+
+
+def test_no_file_is_overwritten_by_mistake(tmp_path, capsys):
+    (script := tmp_path / "train.py").write_text("pass")
+    assert main(["watch", "--save", str(script), str(script)]) == 1
+    assert main(["watch", "--json", str(tmp_path / "absent/report.json"), str(script)]) == 1
+    assert script.read_text() == "pass" and "Cannot write" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "want"),
+    [
+        ([], []),
+        (["bypass"], [("ranks-differ", "0.weight")]),
+        (["fsdp"], [("ranks-differ", "1.weight")]),
+        (["same"], [("same-data", "the batches")]),
+        (["keep", "exit"], [("gradient-not-cleared", "0.weight")]),
+    ],
+)
+def test_two_ranks_report_once(watch, flags, want):
+    done, found = watch(SCRIPT, *flags, launcher=TORCHRUN)
+    assert [finding[:2] for finding in found] == want, done.stderr
+    assert done.stderr.count("badgrad watch: ") == len(want)
+    assert (done.returncode == 0) == ("exit" not in flags)

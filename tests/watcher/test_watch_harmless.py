@@ -1,0 +1,112 @@
+"""Watching changes nothing, keeps nothing, and survives its own failures."""
+
+import gc
+import tracemalloc
+import weakref
+from contextlib import nullcontext
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+from training import Apply, adam, loss_of, mlp, train, train_scaled
+
+import badgrad
+from badgrad.watcher.rules.gradients import NotCleared
+
+
+def selective(model):
+    saved = [torch.ops.aten.addmm.default, torch.ops.aten.sum.default]
+    contexts = partial(create_selective_checkpoint_contexts, saved)
+    return loss_of(partial(checkpoint, model, use_reentrant=False, context_fn=contexts))
+
+
+def per_sample(model):
+    return loss_of(torch.vmap(model, randomness="different"))
+
+
+RUNS = {
+    "plain": train,
+    "scaled": train_scaled,
+    "selective checkpoint": partial(train, loss=selective),
+    "vmap": partial(train, loss=per_sample),
+    "compiled": lambda model: train(torch.compile(model, backend="aot_eager", fullgraph=True)),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", RUNS)
+def test_weights_and_random_state_end_bit_for_bit_the_same(name):
+    results = []
+    for context in nullcontext, badgrad.watch:
+        torch.manual_seed(0)
+        with context() as run:
+            RUNS[name](model := mlp(nn.Dropout()))
+        results.append([w.tolist() for w in (*model.parameters(), torch.get_rng_state())])
+    assert results[0] == results[1] and run.report.ok, run.report
+
+
+def test_a_transformer_keeps_its_fast_path_in_eval():
+    layer, x = nn.TransformerEncoderLayer(8, 2, batch_first=True).eval(), torch.randn(2, 5, 8)
+    with torch.no_grad():
+        want = layer(x)
+        with badgrad.watch():
+            assert layer(x).equal(want)
+
+
+def test_no_activation_or_model_is_kept_and_memory_does_not_grow():
+    outputs = weakref.WeakSet()
+    with badgrad.watch():
+        model = mlp(Apply(lambda _, x: outputs.add(x) or x))
+        optimizer, sizes = adam(model), []
+        train(model, optimizer, 70)
+        assert not outputs
+        tracemalloc.start()
+        for _ in range(3):
+            train(model, optimizer, 64)
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+        weight = weakref.ref(model[0].weight)
+        del model, optimizer
+        gc.collect()
+        assert weight() is None
+    assert sizes[2] - sizes[1] < 5000
+
+
+def test_every_hook_is_removed_after_an_error():
+    def hooks():
+        return (
+            nn.modules.module._has_any_global_hook(),
+            dict(nn.modules.module._global_parameter_registration_hooks),
+            torch.autograd.backward,
+            torch.amp.GradScaler.step,
+            torch.optim.Optimizer.load_state_dict,
+        )
+
+    before = hooks()
+    with pytest.raises(ZeroDivisionError), badgrad.watch():
+        train(mlp(Apply(lambda _, x: 1 / 0)))
+    assert hooks() == before
+
+
+def test_a_rule_that_raises_is_switched_off_and_the_others_go_on(monkeypatch):
+    monkeypatch.setattr(NotCleared, "backward_ends", lambda self, losses: 1 / 0)
+    with badgrad.watch() as run:
+        train(mlp().append(nn.Softmax(1)))
+    assert "ZeroDivisionError" in run.report.not_checked["gradient-not-cleared"]
+    assert [finding.rule for finding in run.report.findings] == ["softmax-twice"]
+
+
+def test_a_finding_is_printed_once_and_when_it_is_seen(capsys):
+    with badgrad.watch():
+        train(mlp().append(nn.Softmax(1)))
+        printed = capsys.readouterr()
+    assert printed.err.count("softmax-twice: the loss, at step 1") == 1 and not printed.out
+
+
+def test_a_run_with_no_step_is_not_ok_and_watches_do_not_nest():
+    with badgrad.watch() as run, pytest.raises(RuntimeError, match="already"), badgrad.watch():
+        pass
+    assert not run.report.ok and "No torch.optim optimizer" in str(run.report)
