@@ -4,6 +4,7 @@ parts:
   - caption: Start here
     chapters:
       - file: book/symptoms
+      - file: book/manual/watch-your-run
   - caption: Backward raises an error
     chapters:
       - file: book/cases/inplace-on-saved-tensor
@@ -65,6 +66,7 @@ parts:
           - file: book/manual/api/memory
           - file: book/manual/api/attention
           - file: book/manual/api/check
+          - file: book/manual/api/watch
       - file: book/manual/benchmarks
       - file: book/manual/records
       - file: book/manual/contributing
