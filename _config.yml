@@ -31,11 +31,13 @@ sphinx:
     html_context: {default_mode: auto} # light or dark, as the device is; unset, it logs an error
     html_static_path: [book/static]
     html_css_files: [book.css]
-    html_js_files: [errors.js, search.js, install.js, tables.js, figures.js] # the build writes errors.js
+    # The build writes errors.js. The search page loads its own scripts.
+    html_js_files: [errors.js, diagnose.js, paste.js, install.js, tables.js, figures.js]
+    templates_path: [book/templates]
     html_theme_options:
       navbar_persistent: [] # the sidebar already has a search box
       use_download_button: true
-      search_bar_text: Paste an error message
+      search_bar_text: An error or a symptom
     myst_heading_anchors: 3
     nb_merge_streams: true
     nb_render_markdown_format: myst # tables from cells

@@ -1,48 +1,61 @@
-// Sphinx finds only pages that hold every word of a query, but a pasted error has the reader's
-// own shapes and paths in it. For a long query, rank pages by how many of its words they hold.
-document.addEventListener("DOMContentLoaded", () => {
-  if (typeof Search === "undefined") return;
-  const matchAll = Search.performTermsSearch;
-  const SCORE = 4;
-  const FILE = 0;
+// The search page. A known error leads to its causes; any other query is ranked by MiniSearch.
+const MOST_RESULTS = 12;
+const MOST_WORDS = 40;
 
-  Search.performTermsSearch = (terms, excluded) => {
-    if (terms.size < 4) return matchAll(terms, excluded);
-    const hits = [...terms]
-      .map((term) => matchAll(new Set([term]), new Set()))
-      .filter((pages) => pages.length > 0);
-    const pages = new Map();
-    for (const hit of hits.flat()) {
-      // Ties go to a case rather than the manual, and then to words in headings.
-      const start = hit[FILE].includes("/cases/") ? 0.5 : 0;
-      const worth = hit[SCORE] > Scorer.term ? 1.01 : 1;
-      const page = pages.get(hit[FILE]) ?? Object.assign(hit, { [SCORE]: start });
-      page[SCORE] += worth;
-      pages.set(hit[FILE], page);
-    }
-    const enough = Math.max(0.7 * hits.length, 0.3 * terms.size);
-    return [...pages.values()].filter((page) => page[SCORE] >= enough);
+function searchByWords(query) {
+  const stemmer = new Stemmer();
+  const synonyms = new Map(Object.entries(SEARCHED.synonyms));
+  const ignored = new Set([...stopwords, "my", "i", "why", "how", "do", "does", "what", "when"]);
+  const words = (text) => text.toLowerCase().match(/[a-z0-9]+/g) ?? [];
+  const index = new MiniSearch({
+    idField: "address",
+    fields: ["title", "phrases", "errors", "symptoms", "headings", "text"],
+    tokenize: (text) => words(text).flatMap((word) => words(synonyms.get(word) ?? word)),
+    processTerm: (word) => (ignored.has(word) ? null : stemmer.stemWord(word)),
+  });
+  index.addAll(SEARCHED.entries);
+  const text = words(query).slice(0, MOST_WORDS).join(" ");
+  const options = {
+    boost: { title: 3, phrases: 4, errors: 2, symptoms: 2, headings: 1, text: 0.5 },
+    boostDocument: (address) => (address.includes("/cases/") ? 1.3 : 1),
   };
-});
+  // Guess at a misspelt or unfinished word only if the book does not have it as typed.
+  const isNew = (term) => term.length > 3 && !index.search(term).length;
+  const guesses = { prefix: isNew, fuzzy: (term) => isNew(term) && 0.2 };
+  return index.search(text, { ...options, ...guesses }).map((result) => result.id);
+}
 
-// Words cannot tell a chapter on an error from one that mentions it. So a query that holds one of
-// the headers' messages, which the build lists in errors.js, goes to that chapter first.
-document.addEventListener("DOMContentLoaded", () => {
-  if (typeof Search === "undefined") return;
-  const byWords = Search.performTermsSearch;
+function searchByError(query) {
+  const pagesOf = (causes) => causes.filter((c) => c.chapter).map((c) => CATALOGUE.pages[c.chapter]);
+  const entryOf = (error) => `book/symptoms.html#error-${error.name}`;
+  const whole = diagnose(query).findings.flatMap(({ message, candidates }) => [
+    ...pagesOf(candidates.map((candidate) => candidate.cause)),
+    entryOf(CATALOGUE.errors.find((error) => error.messages.includes(message))),
+  ]);
+  if (whole.length) return whole;
+  // Part of a message. Fewer than three words would be part of too many.
   const spaced = (text) => ` ${text} `.toLowerCase().replace(/[^a-z]+/g, " ");
-  const query = spaced(new URLSearchParams(location.search).get("q") ?? "");
-  const quoted = (error) => error.split("...").every((part) => query.includes(spaced(part)));
+  const part = spaced(query);
+  if (part.trim().split(" ").length < 3) return [];
+  return CATALOGUE.errors
+    .filter((error) => error.wordings.some((wording) => spaced(wording).includes(part)))
+    .flatMap((error) => [...pagesOf(error.causes.filter((c) => !c.needs.length)), entryOf(error)]);
+}
 
-  Search.performTermsSearch = (terms, excluded) => {
-    const { docnames, titles, filenames } = Search._index;
-    const known = docnames.flatMap((page, i) => {
-      const matched = (KNOWN_ERRORS[page] ?? []).filter(quoted).join("");
-      // Chapters that share a message keep the order of the contents.
-      const score = 1000 + matched.length - Object.keys(KNOWN_ERRORS).indexOf(page) / 1000;
-      return matched ? [[page, titles[i], "", null, score, filenames[i]]] : [];
-    });
-    const isNew = ([page]) => known.every((hit) => hit[0] !== page);
-    return [...known, ...byWords(terms, excluded).filter(isNew)];
-  };
+document.addEventListener("DOMContentLoaded", () => {
+  const query = (new URLSearchParams(location.search).get("q") ?? "").trim();
+  const field = document.querySelector(".bd-search-container input");
+  field.value = query;
+  if (!query) return field.focus();
+  const entries = new Map(SEARCHED.entries.map((entry) => [entry.address, entry]));
+  const found = [...new Set([...searchByError(query), ...searchByWords(query)])];
+  const items = found.slice(0, MOST_RESULTS).map((address) => {
+    const { label, shown } = entries.get(address);
+    const lines = shown.map((line) => element("p", {}, ...withCode(line)));
+    return element("li", {}, linkTo(address, ...withCode(label)), ...lines);
+  });
+  const index = linkTo("book/symptoms.html", "The index");
+  const results = element("ul", { className: "search" }, ...items);
+  const none = element("p", {}, "No page matches. ", index, " lists every symptom and error.");
+  document.getElementById("search-results").append(items.length ? results : none);
 });

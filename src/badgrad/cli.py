@@ -76,7 +76,7 @@ def make_parser() -> argparse.ArgumentParser:
         default=120,
         help="seconds a contender may take on one shape (default: 120)",
     )
-    explain = add("explain", "Name the chapters that match a log or traceback.", "explain")
+    explain = add("explain", "Rank the possible causes of the errors in a log.", "explain")
     explain.set_defaults(action="press.explain:explain", needs=["yaml"])
     explain.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: stdin")
     repro = add("repro", "Print a case's standalone script.", "repro")

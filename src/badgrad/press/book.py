@@ -77,8 +77,7 @@ class Chapter:
 class Book(Home):
     def chapters(self) -> list[Chapter]:
         """Every chapter, in the order of _toc.yml."""
-        listed = self._pages(self._toc())
-        paths = [path for path in listed if path.parent.name in KINDS or _is_guide(path)]
+        paths = [path for path in self.pages() if path.parent.name in KINDS or _is_guide(path)]
         for folder in KINDS:
             for path in (self.root / "book" / folder).glob("[!.]*.md"):
                 if path not in paths:
@@ -87,6 +86,10 @@ class Book(Home):
         if repeated := {slug for slug in slugs if slugs.count(slug) > 1}:
             raise BookError(f"_toc.yml has more than one chapter named {min(repeated)}.")
         return [read_chapter(path) for path in paths]
+
+    def pages(self) -> list[Path]:
+        """Every page but the front page, in the order of _toc.yml."""
+        return self._pages(self._toc())
 
     def cases_by_part(self) -> dict[str, list[Chapter]]:
         """The cases under each caption of _toc.yml that has any."""
@@ -154,7 +157,8 @@ def read_chapter(path: Path) -> Chapter:
 
 def load_yaml(text: str, name: str) -> dict[str, Any]:
     try:
-        loaded = yaml.safe_load(text)
+        # The C parser, where PyYAML has it, keeps the start of `explain` quick.
+        loaded = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except yaml.YAMLError as error:
         raise BookError(f"{name} has invalid YAML: {error}") from error
     if not isinstance(loaded, dict):

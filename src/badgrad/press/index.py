@@ -1,11 +1,11 @@
 """Every list of cases, from the chapters' headers: the map, the index and the README's."""
 
-import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from badgrad.press.book import Book, Chapter
+from badgrad.press.catalogue import Cause, Error, read_catalogue
 from badgrad.press.evidence import read_record, state
 from badgrad.press.notebooks import generate
 from badgrad.records.errors import BookError
@@ -45,15 +45,14 @@ def _readme_table(book: Book) -> str:
 def index_sections(book: Book) -> str:
     """Markdown for the end of book/symptoms.md."""
     cases = [chapter for chapter in book.chapters() if chapter.kind == "case"]
-    errors = [(error, case) for case in cases for error in case.errors]
-    errors.sort(key=lambda entry: entry[0].lower())
+    catalogue = read_catalogue(book)
     sections = {
         "By symptom": "\n\n".join(
             f"### {caption}\n\n" + "\n\n".join(map(_symptoms, part))
             for caption, part in book.cases_by_part().items()
         ),
         "By error message": "\n\n".join(
-            f"```text\n{error}\n```\n{_link(case, case.title)}" for error, case in errors
+            _error(error, catalogue.chapters) for error in catalogue.errors
         ),
         "Status": _table(
             ["Chapter", "Reproduction", "Affected", "Fixed", "GPU"],
@@ -63,13 +62,17 @@ def index_sections(book: Book) -> str:
     return "".join(f"\n## {heading}\n\n{text}\n" for heading, text in sections.items())
 
 
-def errors_script(book: Book) -> str:
-    """Each page's error messages, for book/static/search.js."""
-    errors = {
-        chapter.path.relative_to(book.root).with_suffix("").as_posix(): chapter.errors
-        for chapter in book.chapters()
-    }
-    return f"const KNOWN_ERRORS = {json.dumps(errors)};\n"
+def _error(error: Error, chapters: Mapping[str, Chapter]) -> str:
+    def item(cause: Cause) -> str:
+        page = chapters.get(cause.chapter or cause.source)
+        address = f"{page.path.parent.name}/{page.path.name}" if page else cause.source
+        if cause.chapter:
+            return f"1. [{cause.says}]({address})\\\n   *Test:* {cause.test}"
+        return f"1. {cause.says} ([Source]({address}))\\\n   *Test:* {cause.test}"
+
+    wordings = "\n".join(["```text", *error.wordings, "```"])
+    causes = "\n".join(map(item, error.causes))
+    return f"(error-{error.name})=\n{wordings}\n\n{causes}"
 
 
 def _symptoms(case: Chapter) -> str:

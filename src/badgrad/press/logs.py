@@ -1,75 +1,71 @@
-"""Find known error messages in a log of any size, however it was decorated on the way."""
+"""Reduce a log of any size to text that is the same however it was saved, wrapped or pasted.
+
+book/static/diagnose.js gets these rules from the build, so they must be valid JavaScript too.
+"""
 
 import re
-import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import BinaryIO
 
 CHUNK = 2**20
-OVERLAP = 2**14  # Far longer than a message, so that none is cut in two.
-COLOUR_CODES = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]"), re.compile(rb"\[[0-9;]+m")
+# How much text around a message counts as its traceback.
+BEFORE, AFTER = 6000, 1500
 
-# Only words, numbers and line breaks count. Dropping NUL also makes UTF-16 readable.
-_KEPT = {ord(c): c.lower() for c in string.ascii_letters + "\n"} | dict.fromkeys(
-    b"0123456789", "0"
-)
-FOLD = "".join(_KEPT.get(byte, " ") for byte in range(256)).encode()
-STRAY = bytes([*range(9), *range(14, 32), *range(127, 256)])
+_PREFIXES = [
+    r"\[(?=[^\]\[\n]{0,60}(?:\d|info|warn|error|std))[^\]\[\n]{1,70}\]:?",  # [rank3]:
+    r"\([^()\n]{0,60}pid=[^()\n]{1,40}\)",  # Ray
+    r"\d{4}-\d\d-\d\d[t ][\d:.,+]{5,24}z?",
+    r"(?:- [\w.]{1,40} - )?(?:info|warning|error|debug)(?::[\w.]{1,40}:|:| +-| +\|)",
+    r"(?:[a-z][\w.-]{0,30})?\d(?::(?= )| +\|)",  # Slurm, pdsh, Docker Compose
+    r"e(?=  )",  # pytest
+    r"[|>#%]",
+]
+# Applied in order, to lower-case ASCII.
+REWRITES = [
+    (r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[)\[[0-9;?]{0,20}[a-z]", ""),
+    (r"\[[0-9;]{1,20}m", ""),  # A colour code that lost its escape character.
+    (r"\\n(?![a-z_]{1,30}[\\.])", "\n"),  # From JSON, but not in a Windows path.
+    (r"&(?:quot|apos|#\d{2,3}|#x27);", ""),
+    (rf"\n(?:[ \"]*(?:{'|'.join(_PREFIXES)})){{1,6}}", "\n"),
+    # Spaces are about to go, so mark the two words that are often the start of others.
+    (r"nan(?<![a-z_]nan)s?(?![a-z_])", "<nan>"),
+    (r"inf(?<![a-z_]inf)(?![a-z_])", "<inf>"),
+    (r'\\"', ""),
+    (r"\\+", "/"),
+]
+DROPPED = " \n\x1b\"'`^~*"
 
-# A line may be wrapped anywhere, and the next may begin with a rank, a time or a border.
-WRAP = rb" *\n[^\n]{0,120}?"
-# Below this many letters, skipping such a prefix would match by chance.
-DISTINCTIVE = 20
+_REWRITES = [(re.compile(pattern), replacement) for pattern, replacement in REWRITES]
+_KEPT = {byte: chr(byte).lower() for byte in [10, 27, *range(32, 127)]} | {13: "\n"}
+_ASCII = "".join(_KEPT.get(byte, " ") for byte in range(256)).encode()
 
 
-class Message:
-    """An error message. Its numbers match any number, and `...` matches any short text."""
+def tighten(raw: bytes) -> str:
+    """Lower case, with no colours, line prefixes, quotes or white space."""
+    # Dropping NUL makes UTF-16 readable.
+    text = "\n" + raw.translate(_ASCII, b"\0").decode()
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    return text.encode().translate(None, DROPPED.encode()).decode()
 
-    def __init__(self, text: str) -> None:
-        self.text = text
-        phrases = [re.findall(rb"[a-z]+", _fold(part.encode())) for part in text.split("...")]
-        words = [word for phrase in phrases for word in phrase]
-        self.letters = sum(map(len, words))
-        self._hints = sorted(words, key=len)[-4:]
-        wrap = WRAP if self.letters >= DISTINCTIVE else rb" *\n *"
+
+def wording_pattern(wording: str) -> str:
+    """Matches the wording in tightened text, with any numbers, and any short text for `...`."""
+    phrases = [re.findall("[a-z]+", part.lower()) for part in wording.split("...")]
+    if sum(len(word) for phrase in phrases for word in phrase) < 20:
         # In a short message a number is not noise: "loss 2.5 nan 0" does not say "loss nan".
-        has_numbers = self.letters >= DISTINCTIVE or re.search("[0-9]", text)
-        space = rb"[ 0]{0,200}" if has_numbers else rb" {0,20}"
-
-        def pattern(phrase: list[bytes]) -> bytes:
-            spelled = [(rb"(?:%s)?" % wrap).join(re.findall(rb".", word)) for word in phrase]
-            return (rb"%s+(?:%s)?" % (space, wrap)).join(spelled)
-
-        gap = rb"(?s:.){0,500}?"
-        self._pattern = re.compile(
-            gap.join(map(pattern, filter(None, phrases))) + rb"(?![a-z])"
-        )
-
-    def occurs_in(self, folded: bytes) -> bool:
-        # Substring tests are far faster than the pattern, and wrapping spares most words.
-        hinted = sum(word in folded for word in self._hints) * 2 >= len(self._hints)
-        return hinted and self._pattern.search(folded) is not None
+        parts = [tighten(part.encode()) for part in wording.split("...")]
+        return ".{0,200}?".join(re.sub(r"\d+", r"\\d+", re.escape(part)) for part in parts)
+    return ".{0,200}?".join("[^a-z]{0,60}".join(phrase) for phrase in phrases if phrase)
 
 
-def find_messages(log: BinaryIO, texts: Iterable[str]) -> list[Message]:
-    """The messages that occur in the log, which is read in constant memory."""
-    unseen, found = [Message(text) for text in texts], []
-    for window in _windows(log):
-        folded = _fold(window)
-        found += [message for message in unseen if message.occurs_in(folded)]
-        unseen = [message for message in unseen if message not in found]
-    return found
-
-
-def _windows(log: BinaryIO) -> Iterator[bytes]:
-    window = b""
+def tightened_pieces(log: BinaryIO) -> Iterator[str]:
+    rest = b""
     while chunk := log.read(CHUNK):
-        window = window[-OVERLAP:] + chunk
-        yield window
-
-
-def _fold(raw: bytes) -> bytes:
-    raw = raw.replace(b"\0", b"").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    for code in COLOUR_CODES:
-        raw = code.sub(b"", raw)
-    return raw.translate(FOLD, STRAY)
+        data = rest + chunk
+        # Cut between lines, unless one line fills the chunk.
+        cut = max(data.rfind(b"\n", len(rest)), data.rfind(b"\r", len(rest))) + 1
+        cut = cut or (len(data) if len(data) >= CHUNK else 0)
+        rest = data[cut:]
+        yield tighten(data[:cut])
+    yield tighten(rest)

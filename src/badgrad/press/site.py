@@ -13,8 +13,9 @@ from badgrad.press.book import Book
 from badgrad.press.evidence import read_record
 from badgrad.press.execute import Runner, failure_of
 from badgrad.press.handout import download_text
-from badgrad.press.index import errors_script, index_sections, with_list
+from badgrad.press.index import index_sections, with_list
 from badgrad.press.pages import compose
+from badgrad.press.site_data import errors_script, pages_script
 from badgrad.press.wheel import publish_wheel
 from badgrad.records import home
 from badgrad.records.errors import BookError
@@ -83,6 +84,7 @@ def _stage(book: Book, runner: Runner, source: Path) -> list[str]:
     if (index := source / "book" / "symptoms.md").exists():
         index.write_text(read_text(index) + index_sections(book), encoding="utf-8")
     (source / "book/static/errors.js").write_text(errors_script(book), encoding="utf-8")
+    (source / "book/static/pages.js").write_text(pages_script(book), encoding="utf-8")
     # Authors link to a chapter's source, which has just changed its suffix.
     slugs = "|".join(re.escape(chapter.slug) for chapter in chapters)
     link = re.compile(rf"(\]\((?:[\w.]+/)*(?:{slugs}))\.md")
