@@ -69,3 +69,4 @@ parts:
       - file: book/manual/records
       - file: book/manual/contributing
       - file: book/manual/adding-a-chapter
+      - file: book/manual/adding-an-error

@@ -45,8 +45,7 @@ signs:
     log: [xformers, swiglu]
   resumed:
     says: a resumed run
-    log: ['resum(ing|ed)', 'resume_from_checkpoint[:=](?!none|false|resume)', restoring states,
-      continuing training from, load_state_dict]
+    log: ['resum(ing|ed)', restoring states, continuing training from]
   accumulation:
     says: microbatches with no counted token
     log: ['labels? .{0,30}-100', 'all labels', 'could not find response key', 'num_(valid_)?tokens[:=]0']
@@ -63,10 +62,10 @@ signs:
     near: ['utils/checkpoint\.py(,line|:)\d+,?in(checkpointfunction\.)?backward']
   recomputing:
     says: a failure during recomputation
-    near: [recompute_fn, unpack_hook, 'checkpoint(ing)?\.py(,line|:)\d+,?in backward']
+    near: [recompute_fn, unpack_hook, 'checkpoint(ing)?\.py(,line|:)\d+,?in(checkpointfunction\.)?backward']
   kernel:
     says: a custom kernel
-    near: [triton, _kernel, /kernels/, flash_attn, '_cuda\.[a-z]', '\.cu:']
+    near: [triton, _kernel, /kernels/, flash_attn, '_cuda\.[a-z]', '\.cu:', is_contiguous]
   compiled:
     says: torch.compile
     near: [_dynamo, _inductor, _aot_autograd, 'torch\.compile']
@@ -81,7 +80,8 @@ signs:
     near: [nested_concat, torch_pad_and_concatenate]
   optimizer:
     says: the optimizer's step
-    near: [torch/optim/, '_(single|multi)_tensor_', _init_group, exp_avg]
+    near: ['torch/optim/[a-z_]+\.py.{0,300}error:', '_(single|multi)_tensor_', _foreach_, _fused_adam,
+      _init_group, exp_avg]
   loading:
     says: loading or moving the model
     near: [from_pretrained, ',in (convert|_apply)(?![a-z_]*impl)', 'serialization\.py']
@@ -100,7 +100,7 @@ signs:
     near: ['saved during recomputation:0']
   emptied:
     says: a recomputed tensor of size 0
-    near: ['metadata:\{shape:torch\.size\(\[0\]\)']
+    near: ['shape:(torch\.size\()?\[0\]']
   other-shape:
     says: a shape that changed in recomputation
     near: ['saved metadata:\{shape:(torch\.size\([^)]{0,60}\)).{0,150}?recomputed metadata:\{shape:(?!\1)']
@@ -212,6 +212,7 @@ errors:
 
   # Dtypes, layouts, shapes and devices
   dtype-mismatch:
+    called: two dtypes that do not match
     wordings:
       - expected m1 and m2 to have the same dtype, but got
       - expected mat1 and mat2 to have the same dtype, but got
@@ -223,7 +224,8 @@ errors:
       - Input type (...) and bias type (...) should be the same
       - Expected query, key, and value to have the same dtype
       - Index put requires the source and destination dtypes match
-    patterns: ['both operands must be same (d)?type', 'first input\(.{2,8}\)and second input\(.{2,8}\)must have the same dtype']
+    patterns: ['both operands must be same (d)?type', 'first input\(.{2,8}\)and second input\(.{2,8}\)must have the same dtype',
+      'expected d?type.{3,60}?but got.{0,30}?(half|float)']
     causes:
       - says: A weight and its input have different dtypes or devices, and no autocast covers the op.
           Often one layer was left in float32, or the data came from NumPy as float64.
@@ -236,6 +238,7 @@ errors:
         test: Run one step in float32 without autocast. If that passes, and the traceback goes through
           a custom function, print the dtypes of its saved tensors and of its incoming gradient.
   not-contiguous:
+    called: a tensor that is not contiguous
     wordings:
       - view size is not compatible with input tensor's size and stride
       - Expected input.is_contiguous() to be true, but got false
@@ -271,6 +274,10 @@ errors:
       - chapter: fsdp-weight-outside-forward
         needs: [fsdp]
         test: Print the weight's shape on the failing line. A flat or empty weight is still a shard.
+      - chapter: stale-optimizer-parameters
+        needs: [optimizer]
+        test: Compare each parameter's shape with that of its entry in `optimizer.state`. Build the
+          optimizer after you resize or shard the model.
   device-mismatch:
     wordings:
       - Expected all tensors to be on the same device
@@ -283,7 +290,11 @@ errors:
         needs: [optimizer]
         test: Compare each parameter's device with that of its entry in `optimizer.state`. Build and
           load the optimizer after you move the model.
+      - chapter: inexact-resume
+        needs: [resumed]
+        test: See whether a fresh run passes. If so, move the model before you load any state.
   index-out-of-range:
+    called: an index out of range
     wordings:
       - index out of range in self
       - Assertion `srcIndex < srcSelectDimSize` failed
@@ -310,15 +321,16 @@ errors:
 
   # NaN and loss scaling
   nan-loss:
+    called: a NaN or infinite value, or a loss logged as 0 in its place
     kind: symptom
     wordings: ['loss=nan', 'Loss is nan, stopping training', 'found NaN in local forward loss calculation']
     patterns:
-      - 'loss(es)?(\)|[_/][a-z0-9_]{1,20}[:=]|\([a-z]{1,10}\))?(value)?(is|was|are|became|becomes|went to|contains|has)?[-:=,;|(\[]{0,3}(tensor\(\[?)?<(nan|inf)>(?![:=]?(false|0(?!\d))|detect[a-z]*[:=]|check|filter)'
-      - '<nan>(or <inf>|/<inf>)?(values?)?(was|is)?(detected|found|encountered)?(in|for)?(the)?(training|train)?loss(?![a-z_]{0,12}[:=]?(false|\d))'
+      - 'loss(?<!best loss)(?<!best_loss)(?<!best val loss)(?<!best_val_loss)(?<!min_loss)(es)?(\)|[_/][a-z0-9_]{1,20}[:=]|\([a-z]{1,10}\))?(value)?(is|was|are|became|becomes|went to|contains|has)?[-:=,;|(\[]{0,3}(tensor\(\[?)?<(nan|inf)>(?![:=]?(false|0(?!\d))|detect[a-z]*[:=]|check|filter)'
+      - '<nan>(?<!no <nan>)(or <inf>|/<inf>)?(values?)?(was|is)?(detected|found|encountered)?(in|for)?(the)?(training|train)?loss(?![a-z_]{0,12}[:=]?(false|\d))'
       - 'loss (is|was|became|becomes?) (not finite|non-?finite|infinite)'
       - 'non-?finite (training)?loss(?!_)'
       - '<nan> or <inf> found in input tensor'
-      - '<nan>(values?)?(detected|encountered)'
+      - '<nan>(?<!no <nan>)(values?)?(detected|encountered)'
       - 'unexpected result <(nan|inf)>'
       - 'loss:0\.0,(grad_norm:<nan>|learning_rate:0\.0,)'
     causes: &nan
@@ -344,20 +356,25 @@ errors:
         needs: [fp8]
         for: [pipeline]
         test: Run with one microbatch, and then without recomputation. This cause needs both.
+      - chapter: inexact-resume
+        needs: [resumed]
+        test: Compare the learning rate and the loss scale just before the save and just after the load.
   nan-in-backward:
+    called: a NaN or infinite gradient
     kind: symptom
     wordings:
       - Function '...' returned nan values in its 0th output
       - for gradients from `parameters` is non-finite, so it cannot be clipped
       - found NaN in local grad norm
       - gradients are Nan/Inf
-    patterns: ['grad(ient)?[_-]?norm(is)?[:=]?(tensor\()?<(nan|inf)>', 'gnorm[:=]?<(nan|inf)>',
+    patterns: ['grad(?<!max_grad)(?<!clip_grad)(ient)?[_-]?norm(is)?[:=]?(tensor\()?<(nan|inf)>', 'gnorm[:=]?<(nan|inf)>',
       '<nan>(or <inf>)?(values?)?(detected|found)?(in)?(the)?grad', 'non-?finite grad']
     causes:
       - *masks
       - *overflow
       - chapter: fp16-loss-scaling
-        needs: [float16]
+        for: [float16]
+        against: [bfloat16, float32-run]
         test: Print `scaler.get_scale()` on each step. A few skipped steps at the start are normal.
           A scale that keeps falling is not.
       - chapter: fp8-pipeline-nan
@@ -407,6 +424,7 @@ errors:
         test: Check whether the loss is already inf or NaN before it is scaled.
       - *masks
   step-skipped:
+    called: a step skipped for overflow
     kind: warning
     wordings: [OVERFLOW! Rank 0 Skipping step, Gradient overflow. Skipping step, 'overflow detected, setting loss scale to']
     patterns: ['overflow detected,ignoring gradient', 'overflow on .{0,40}skipping']
@@ -427,15 +445,17 @@ errors:
         test: After backward, list the trainable weights whose `grad` is `None`. Repeat without
           checkpointing.
   resume-state:
+    called: a saved state with a part missing
     wordings:
       - param 'initial_lr' is not specified in param_groups
       - loaded state dict contains a parameter group that doesn't match the size of optimizer's group
       - loaded state dict has a different number of parameter groups
       - The source state dict is empty, possibly because it was saved from a disabled instance of GradScaler
+    patterns: ['keyerror:(optimizer|(lr_)?scheduler|(amp_|grad_)?scaler|param_groups|exp_avg|initial_lr)']
     causes:
       - chapter: inexact-resume
-        test: Build the optimizer, scheduler and scaler exactly as the first run did, with the same
-          weights frozen, and only then load their states.
+        test: List the keys of the saved file. Build the optimizer, scheduler and scaler as the first
+          run did, with the same weights frozen, and only then load their states.
       - chapter: stale-optimizer-parameters
         test: Compare the number of weights in each of the optimizer's groups with the saved state.
   scheduler-first:
@@ -500,10 +520,10 @@ errors:
       - says: ZeRO-3 emptied a frozen weight that the checkpoint still holds.
         source: https://github.com/huggingface/transformers/issues/47254
         needs: [emptied]
-        test: Try `use_reentrant=True`, or ZeRO-2. Either avoids it.
+        test: Run one step under ZeRO-2, which leaves weights whole, or without checkpointing.
       - says: The recomputation ran in another dtype, because a cast or an autocast setting was not
           repeated.
-        source: checkpointing
+        source: https://github.com/pytorch/pytorch/issues/159359
         needs: [other-dtype]
         test: Run one step in float32, with mixed precision off.
       - chapter: recompute-dropout-mask
@@ -567,6 +587,7 @@ errors:
         test: The attribute is on `model.module`. If it is a method that you train through, calling
           it there skips the averaging of gradients, so call it from `forward`.
   sharded-weight:
+    called: a weight that is flat or empty
     wordings:
       - "RuntimeError: 'weight' must be 2-D"
       - size mismatch, got input (...), mat (...), vec (...)
@@ -656,6 +677,7 @@ errors:
 
   # Compilation
   fake-tensor:
+    called: an op that the compiler cannot trace
     wordings:
       - assert not torch._C._dispatch_tls_local_exclude_set().has(
       - Operator does not support running with fake tensors
@@ -693,6 +715,7 @@ errors:
 
   # Memory
   out-of-memory:
+    called: an allocation that failed
     wordings:
       - CUDA out of memory. Tried to allocate
       - "DefaultCPUAllocator: can't allocate memory"
@@ -716,7 +739,7 @@ errors:
       - says: Evaluation keeps its graphs or its outputs. With `compute_metrics`, the transformers
           Trainer keeps the logits of the whole evaluation set.
         source: https://github.com/huggingface/transformers/issues/8476
-        needs: [evaluating]
+        needs: [evaluating, gathering-logits]
         test: Evaluate under `torch.no_grad()`, and reduce the logits with `preprocess_logits_for_metrics`.
       - chapter: backward-twice
         says: Memory grows on every step, because a kept loss or state holds on to its graph.
@@ -737,6 +760,7 @@ errors:
         for: [bus-error]
         test: Run with `num_workers=0`, and look at `df -h /dev/shm`.
   process-killed:
+    called: a process killed with signal 9
     kind: aftermath
     wordings: ['Signal 9 (SIGKILL) received by PID']
     patterns: ['exitcode:-9(?!\d)', 'return code=-9(?!\d)', 'oom[-_]kill event', 'terminated with signal sigkill']

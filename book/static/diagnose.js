@@ -18,7 +18,9 @@ function diagnose(log) {
   const hits = errors.flatMap((error) => {
     const starts = error.patterns.map((pattern) => text.search(pattern));
     const at = Math.min(...starts.filter((start) => start >= 0));
-    return at < Infinity ? [{ error, at, message: error.messages[starts.indexOf(at)] }] : [];
+    if (at === Infinity) return [];
+    const index = error.patterns.findIndex((p) => text.slice(at, at + after).search(p) >= 0);
+    return [{ error, at, message: error.messages[Math.max(index, 0)] }];
   });
   if (!hits.length) return { note: text ? words.nothing : words.empty, findings: [] };
   hits.sort((a, b) => kinds.indexOf(a.error.kind) - kinds.indexOf(b.error.kind) || a.at - b.at);

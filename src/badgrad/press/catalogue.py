@@ -46,12 +46,13 @@ class Error:
     patterns: Sequence[str]  # The wordings' own, and then the extra ones.
     causes: Sequence[Cause]
     kind: str = "error"
+    called: str = ""
 
     @property
     def messages(self) -> list[str]:
         """What to report for each pattern, since the log's own words are never shown."""
         others = len(self.patterns) - len(self.wordings)
-        return [*self.wordings, *[f'a message like "{self.wordings[0]}"'] * others]
+        return [*self.wordings, *[self.called] * others]
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def read_catalogue(book: Book) -> Catalogue:
     except (TypeError, KeyError, AttributeError, ValueError) as mistake:
         raise BookError(f"errors.yml: the entry {name!r} is malformed: {mistake}") from mistake
     # One error can be a sign for the causes of another, as a warning before a crash is.
-    signs |= {error.name: Sign(f'"{error.wordings[0]}"') for error in errors}
+    signs |= {error.name: Sign(error.called or f'"{error.wordings[0]}"') for error in errors}
     for error in errors:
         if unknown := {s for cause in error.causes for s in cause.signs} - signs.keys():
             raise BookError(f"errors.yml: {error.name} names an unknown sign, {min(unknown)}.")
@@ -93,6 +94,8 @@ def _error(name: str, entry: dict[str, Any], chapters: Mapping[str, Chapter]) ->
         raise ValueError(f"kind takes {', '.join(KINDS)}")
     if not isinstance(entry["wordings"], list) or not entry["wordings"]:
         raise TypeError("wordings must be a list of one or more")
+    if "patterns" in entry and "called" not in entry:
+        raise ValueError("patterns need called, to say what they found")
     patterns = [*map(wording_pattern, entry["wordings"]), *_unspaced(entry.get("patterns", []))]
     causes = [_cause(cause, chapters) for cause in entry["causes"]]
     return Error(name, **entry | {"patterns": patterns, "causes": causes})

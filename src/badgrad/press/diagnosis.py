@@ -132,10 +132,10 @@ def _scan(catalogue: Catalogue, log: BinaryIO) -> _Scan:
             scan.first_exception = offset + exception.start()
         for error in (error for error in catalogue.errors if error.name not in scan.hits):
             found = [re.search(pattern, text) for pattern in error.patterns]
-            starts = [(match.start(), index) for index, match in enumerate(found) if match]
-            if starts and min(starts)[0] < end:
-                at, index = min(starts)
-                message = error.messages[index]
+            at = min((match.start() for match in found if match), default=end)
+            if at < end:
+                matches = [_any([pattern], text[at : at + AFTER]) for pattern in error.patterns]
+                message = error.messages[matches.index(True) if any(matches) else 0]
                 near = text[max(0, at - BEFORE) : at + AFTER]
                 scan.hits[error.name] = _Hit(error, message, offset + at, near)
     return scan
