@@ -723,11 +723,6 @@ errors:
     patterns: ['(cuda|hip|xpu|mps backend)(error:?)? out of memory', 'outofmemoryerror:', cublas_status_alloc_failed,
       'triton error\[cuda\]:out of memory']
     causes:
-      - says: The weights alone do not fit, or another process holds the memory.
-        source: https://github.com/pytorch/pytorch/blob/v2.13.0/torch/cuda/memory.py
-        needs: [loading]
-        test: Compare the memory that the message says PyTorch holds with the card's size, and look
-          at `nvidia-smi`.
       - chapter: selective-checkpoint-oom
         says: The activations, on top of the weights and the optimizer's state, do not fit.
         fix: Checkpoint whole blocks, or use smaller microbatches. The optimizer's state appears
@@ -745,6 +740,11 @@ errors:
         says: Memory grows on every step, because a kept loss or state holds on to its graph.
         unless: [gathering-logits, loading, first-step]
         test: Print `torch.cuda.memory_allocated()` after each step. With this cause it keeps rising.
+      - says: The weights alone do not fit, or another process holds the memory.
+        source: https://github.com/pytorch/pytorch/blob/v2.13.0/torch/cuda/memory.py
+        needs: [loading]
+        test: Compare the memory that the message says PyTorch holds with the card's size, and look
+          at `nvidia-smi`.
   worker-killed:
     wordings:
       - DataLoader worker (pid ...) is killed by signal

@@ -36,12 +36,13 @@ pages:
   autocast-custom-function: dtype mismatch, type error in mixed precision, custom_fwd
   backward-twice: retain_graph, memory leak, memory grows every step, RNN or LSTM hidden state
   bf16-lost-updates: pure bfloat16, loss plateau, slow convergence, loss not decreasing
+  checkpointing: gradient or activation checkpointing, recomputation
   checklist: checklist, review before shipping or releasing
   check-your-kernel: test a Triton kernel, gradcheck
   compile-fsdp-attention: graph break, dynamo, torch.compile is slow or gives no speedup
   ddp-bypassed: gradients not synced or synchronized, replicas diverge, multi GPU worse than single
   ddp-unused-parameters: hang, stuck, freeze, deadlock, NCCL timeout, multi GPU, find_unused_parameters
-  fp16-loss-scaling: GradScaler, gradient clipping, underflow, loss not decreasing, skipped steps
+  fp16-loss-scaling: GradScaler, gradient clipping, underflow, skipped steps
   fp16-overflow: NaN loss, inf, loss explodes, blows up or diverges, half or mixed precision
   frozen-input-checkpoint: LoRA, QLoRA or PEFT not learning, gradient is None or zero, requires_grad
   fsdp-weight-outside-forward: DTensor, shard, DeepSpeed ZeRO-3

@@ -21,7 +21,7 @@ function searchByWords(query) {
   };
   // Guess at a misspelt or unfinished word only if the book does not have it as typed.
   const isNew = (term) => term.length > 3 && !index.search(term).length;
-  const guesses = { prefix: isNew, fuzzy: (term) => isNew(term) && 0.2 };
+  const guesses = { prefix: isNew, fuzzy: (term) => isNew(term) && 1 };
   return index.search(text, { ...options, ...guesses }).map((result) => result.id);
 }
 

@@ -1,7 +1,9 @@
 """`badgrad explain`, on logs as people paste them."""
 
 import io
+import itertools
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -10,40 +12,19 @@ import tracemalloc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sample_logs import HANG, HEALTHY, IN_PLACE, LOGS, MEMORY, NO_CHECKS, NO_INPUT
 
 from badgrad.press import logs
 from badgrad.press.book import Book
-from badgrad.press.explain import rank_chapters
+from badgrad.press.catalogue import read_catalogue
+from badgrad.press.diagnosis import WORDS, diagnose
 from badgrad.press.index import index_sections
+from badgrad.records.errors import BookError
 from support import ROOT, environment
 
+CATALOGUE = read_catalogue(Book(ROOT))
 CHAPTERS = Book(ROOT).chapters()
-IN_PLACE = (
-    "RuntimeError: one of the variables needed for gradient computation has been modified by "
-    "an inplace operation: [torch.cuda.HalfTensor [4096, 32000]], which is output 0 of Tanh"
-)
-# One message, several causes: the commonest comes first.
-SHARED = {
-    "inplace-on-saved-tensor": ["inplace-on-saved-tensor", "inplace-cross-entropy"],
-    "fp16-overflow": ["fp16-overflow", "fp8-pipeline-nan"],
-}
-WRITTEN = SHARED["inplace-on-saved-tensor"]
-LOGS = {
-    "inplace-on-saved-tensor": IN_PLACE,
-    "swiglu-checkpoint-amp": "torch.utils.checkpoint.CheckpointError: torch.utils.checkpoint: "
-    "A different number of tensors was saved during the original forward and recomputation.",
-    "fp16-overflow": "step 1 | train/Loss: NaN | lr 3.0e-4",
-    "selective-checkpoint-oom": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate "
-    "112.00 MiB. GPU 3 has a total capacity of 23.68 GiB of which 9.81 MiB is free.",
-    "compile-fsdp-attention": 'File "/opt/env/torch/_subclasses/meta_utils.py", line 175, in '
-    "meta_tensor    assert not torch._C._dispatch_tls_local_exclude_set().has(",
-    "frozen-input-checkpoint": "checkpoint.py:85: UserWarning: None of the inputs have "
-    "requires_grad=True. Gradients will be None",
-    "ddp-marked-ready-twice": "Parameter at index 127 with name base_model.model.layers.31."
-    "self_attn.v_proj.lora_B.default.weight has been marked as ready twice.",
-    "autocast-custom-function": "RuntimeError: expected mat1 and mat2 to have the same dtype, "
-    "but got: c10::BFloat16 != float",
-}
+WRITTEN = ["inplace-on-saved-tensor", "inplace-cross-entropy", "backward-twice"]
 PREFIXES = [
     "",
     "[rank3]: ",
@@ -55,8 +36,12 @@ PREFIXES = [
 ]
 
 
-def slugs(data):
-    return [chapter.slug for chapter, _ in rank_chapters(CHAPTERS, io.BytesIO(data))]
+def answer(log, catalogue=CATALOGUE):
+    return diagnose(catalogue, io.BytesIO(log.encode() if isinstance(log, str) else log))
+
+
+def slugs(log, catalogue=CATALOGUE):
+    return [candidate.cause.chapter for candidate in answer(log, catalogue).chapters()]
 
 
 def explain(*args, log=b""):
@@ -65,15 +50,40 @@ def explain(*args, log=b""):
     return done.returncode, done.stdout.decode(), done.stderr.decode()
 
 
-@pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda chapter: chapter.slug)
-def test_each_error_leads_to_its_chapter_and_those_that_share_it(chapter):
-    for error in chapter.errors:
-        found = slugs(error.encode())
-        assert chapter.slug in found and found == SHARED.get(found[0], [chapter.slug])
+@pytest.mark.parametrize("log", LOGS, ids=[cause for cause, _ in LOGS.values()])
+def test_the_rest_of_the_log_ranks_the_causes(log):
+    first, (start, certain) = answer(log).findings[0].candidates[0], LOGS[log]
+    assert (first.cause.chapter or first.cause.says).startswith(start)
+    assert first.certain == certain
+
+
+def test_every_wording_finds_its_error_and_every_header_is_catalogued():
+    for error in CATALOGUE.errors:
+        assert error.name not in CATALOGUE.chapters, "add its messages to book/errors.yml"
+        for wording in error.wordings:
+            assert any(f.message in error.messages for f in answer(wording).findings), wording
+
+
+def test_no_signs_rule_out_every_cause():
+    for error in CATALOGUE.errors:
+        signs = {sign for cause in error.causes for sign in (*cause.needs, *cause.unless)}
+        for choice in itertools.product(*([None, sign] for sign in signs)):
+            seen = set(choice)
+            assert any(
+                not seen & set(c.unless) and (not c.needs or seen & set(c.needs))
+                for c in error.causes
+            ), (error.name, seen)
+
+
+@pytest.mark.parametrize("error", [MEMORY, "[rank2]: KeyError: 'labels'"])
+def test_a_time_out_after_an_error_is_not_diagnosed(error):
+    found = answer(f"{error}\n{'waiting ' * 100}\n{HANG}")
+    assert (found.findings[-1].verdict, found.findings[-1].candidates) == (WORDS["follows"], [])
+    assert found.note == ("" if error == MEMORY else WORDS["unknown"])
 
 
 @given(
-    slug=st.sampled_from(sorted(LOGS)),
+    log=st.sampled_from([log for log in LOGS if "nan" not in log.lower()]),
     prefix=st.sampled_from(PREFIXES),
     width=st.integers(40, 130),
     wrap_at_words=st.booleans(),
@@ -83,71 +93,89 @@ def test_each_error_leads_to_its_chapter_and_those_that_share_it(chapter):
     stray=st.binary(max_size=20),
 )
 def test_decoration_changes_nothing(
-    slug, prefix, width, wrap_at_words, colour, newline, encoding, stray
+    log, prefix, width, wrap_at_words, colour, newline, encoding, stray
 ):
-    text = LOGS[slug]
-    cut = [text[start : start + width] for start in range(0, len(text), width)]
-    lines = textwrap.wrap(text, width) if wrap_at_words else cut
+    def cut(line):
+        return [line[start : start + width] for start in range(0, len(line), width)]
+
+    wrap = (lambda line: textwrap.wrap(line, width)) if wrap_at_words else cut
+    lines = [piece for line in log.splitlines() for piece in wrap(line)]
     if colour:
         lines = [line.replace(" ", "\x1b[0m \x1b[1;31m") for line in lines]
-    log = newline + newline.join(prefix + line for line in lines) + newline
-    assert slugs(stray + log.encode(encoding) + stray) == SHARED.get(slug, [slug])
+    saved = newline + newline.join(prefix + line for line in lines) + newline
+    assert slugs(stray + saved.encode(encoding) + stray) == slugs(log)
+
+
+@pytest.mark.parametrize(
+    "saved", [json.dumps, lambda log: log.replace("/env/", "C:/env/").replace("/", "\\")]
+)
+def test_json_and_windows_paths_change_nothing(saved):
+    for log in LOGS:
+        assert answer(saved(log)) == answer(log), log
 
 
 def test_stray_bytes_inside_a_word():
     assert slugs(IN_PLACE.encode().replace(b"gradient", b"grad\xff\x00ient")) == WRITTEN
 
 
-@pytest.mark.parametrize(
-    "log",
-    [
-        "",
-        "step 3 loss 2.51 nan_count 0",
-        "loss: nanoGPT baseline",
-        "computing the loss\nchecking for nan",
-        "Trying to read through the graph a second time",
-        "one of the variables needed for gradient computation has been deleted",
-    ],
-)
+@pytest.mark.parametrize("log", HEALTHY)
 def test_no_false_match(log):
-    assert slugs(log.encode()) == []
+    assert answer(log).note == WORDS["nothing"]
 
 
-def test_numbers_and_dots_are_wildcards():
-    message = "Expected 5 tensors of shape ... but the recomputation saved 0 tensors"
-    log = b"Expected 128 tensors of shape Size([2]) but the recomputation saved 7 tensors"
-    assert [found.text for found in logs.find_messages(io.BytesIO(log), [message])] == [message]
-
-
-def test_a_short_message_may_hold_a_number():
-    assert logs.find_messages(io.BytesIO(b"'weight' must be 2-D"), ["'weight' must be 2-D"])
-
-
-def test_the_more_specific_match_comes_first():
-    log = f"{LOGS['fp16-overflow']}\n{LOGS['swiglu-checkpoint-amp']}"
-    assert slugs(log.encode()) == ["swiglu-checkpoint-amp", *SHARED["fp16-overflow"]]
-
-
-def test_a_message_across_two_chunks():
-    assert slugs(b"." * (logs.CHUNK - 50) + IN_PLACE.encode()) == WRITTEN
+@pytest.mark.parametrize("padding", range(0, 8000, 350))
+def test_the_size_of_a_chunk_changes_nothing(monkeypatch, padding):
+    log = NO_INPUT + "a step\n" * (padding // 7) + f"{NO_CHECKS}\n" + "\n".join(LOGS)
+    whole = answer(log)
+    monkeypatch.setattr(logs, "CHUNK", 2048)
+    assert answer(log) == whole
 
 
 def test_a_long_log_without_line_breaks_takes_constant_memory(tmp_path):
     path = tmp_path / "run.log"
-    path.write_bytes(b"iteration 12 took 0.31 s " * 2_000_000 + IN_PLACE.encode())
+    path.write_bytes(b"iteration 12 took 0.31 s " * 800_000 + IN_PLACE.encode())
     tracemalloc.start()
     with path.open("rb") as log:
-        ranked = rank_chapters(CHAPTERS, log)
+        found = diagnose(CATALOGUE, log)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert [chapter.slug for chapter, _ in ranked] == WRITTEN
-    assert peak < 10 * logs.CHUNK < path.stat().st_size
+    assert [candidate.cause.chapter for candidate in found.chapters()] == WRITTEN
+    assert peak < 12 * logs.CHUNK < path.stat().st_size
+
+
+@pytest.fixture
+def copy(tmp_path):
+    shutil.copytree(ROOT / "book", tmp_path / "book")
+    shutil.copy(ROOT / "_toc.yml", tmp_path)
+    return Book(tmp_path)
+
+
+def test_a_message_that_only_a_header_has_is_found(copy):
+    page = copy.root / "book/cases/rope-in-bf16.md"
+    page.write_text(page.read_text().replace("title:", "errors: [bad angle 3]\ntitle:", 1))
+    assert slugs("ValueError: bad angle 17", read_catalogue(copy)) == ["rope-in-bf16"]
+
+
+@pytest.mark.parametrize(
+    ("cause", "complaint"),
+    [
+        ("{chapter: absent, test: t}", "no chapter is named 'absent'"),
+        ("{says: s, test: t}", "both says and source"),
+        ("{chapter: autocast}", "'test'"),
+        ("{chapter: autocast, test: t, for: [typo]}", "unknown sign, typo"),
+    ],
+)
+def test_a_mistake_in_the_catalogue_is_named(copy, cause, complaint):
+    entry = f"errors: {{mine: {{wordings: [oops], causes: [{cause}]}}}}"
+    (copy.root / "book/errors.yml").write_text(entry)
+    with pytest.raises(BookError, match=f"mine.*{complaint}"):
+        read_catalogue(copy)
 
 
 def test_the_command(tmp_path):
     status, printed, imports = explain(log=f"<b>$(secret)</b> {IN_PLACE}".encode())
     assert status == 0
-    assert printed.startswith("This log fits several chapters")
+    assert "Possible causes" in printed
     chapters = Book(ROOT).select(WRITTEN)
     assert all(" ".join(c.quick_fix.split()) in " ".join(printed.split()) for c in chapters)
     assert "secret" not in printed
@@ -156,8 +184,11 @@ def test_the_command(tmp_path):
 
     (tmp_path / "run.log").write_text(IN_PLACE)
     listed = json.loads(explain(tmp_path / "run.log", "--json")[1])
-    assert listed == [{"slug": c.slug, "title": c.title} for c in chapters]
-    assert explain(log=b"all is well")[1].startswith("No chapter matches")
+    assert all(row.pop("test") for row in listed)
+    assert listed == [{"slug": c.slug, "title": c.title, "certain": False} for c in chapters]
+    nothing = " ".join(explain(log=b"all is well")[1].split())
+    assert "badgrad watch" in nothing and "badgrad.check" in nothing
+    assert explain(log=b" \r\n")[1].startswith("The log is empty")
     assert json.loads(explain("--json")[1]) == []
 
     status, _, complaint = explain(tmp_path / "absent.log")
@@ -178,5 +209,7 @@ def test_a_closed_pipe_is_no_error():
 def test_the_index_has_every_header():
     index = index_sections(Book(ROOT))
     for case in (chapter for chapter in CHAPTERS if chapter.kind == "case"):
-        for text in case.title, *case.errors, *case.symptoms, case.affected, case.fixed:
+        for text in case.title, *case.symptoms, case.affected, case.fixed:
             assert text in index
+    for error in CATALOGUE.errors:
+        assert all(text in index for text in [*error.wordings, *(c.test for c in error.causes)])

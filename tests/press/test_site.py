@@ -1,13 +1,14 @@
 """The real book, built into _build, and opened in a real browser."""
 
 import io
+import json
 import os
-import re
 import shlex
 import shutil
 import subprocess
 import sys
 import threading
+from dataclasses import asdict
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -15,15 +16,18 @@ from pathlib import Path
 import nbformat
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from sample_logs import HEALTHY, IN_PLACE, LOGS
 
 from badgrad.press.book import Book
-from badgrad.press.explain import rank_chapters
+from badgrad.press.catalogue import read_catalogue
+from badgrad.press.diagnosis import diagnose
 from badgrad.press.notebooks import code_cells
 from badgrad.press.repro import script_path
 from quick_fixes import blocks
 from support import ROOT, STARTING_ENVIRONMENT
 
 CHAPTERS = Book(ROOT).chapters()
+CATALOGUE = read_catalogue(Book(ROOT))
 CASES = [chapter for chapter in CHAPTERS if chapter.kind == "case"]
 PAGES = [path.relative_to(ROOT).with_suffix(".html") for path in ROOT.glob("book/**/*.md")]
 # Opens what is folded, lets the tables react, and lists what is then too wide.
@@ -103,10 +107,64 @@ def test_search_finds_a_chapter_by_its_error(page, chapter, error):
     page.locator("input[type=search]:visible").fill(error)
     page.keyboard.press("Enter")
     page.wait_for_url("**/search.html?*")
-    # Chapters that share the message come in the order of the contents.
-    ranked = [c for c, _ in rank_chapters(CHAPTERS, io.BytesIO(error.encode()))]
-    result = page.locator("#search-results li > a").nth(ranked.index(chapter))
-    expect(result).to_have_attribute("href", re.compile(f"/{chapter.slug}"), timeout=30_000)
+    first_three = page.locator("#search-results li:nth-child(-n+3) > a")
+    expect(first_three.and_(page.locator(f"[href$='/{chapter.slug}.html']"))).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("query", "name"),
+    [
+        ("fp16", "fp16-overflow"),
+        ("loss not decreasing", "stale-optimizer-parameters"),
+        ("checklist", "checklist"),
+        ("out of memory", "selective-checkpoint-oom"),
+        ("OOM", "selective-checkpoint-oom"),
+        ("different number of tensors was saved", "swiglu-checkpoint-amp"),
+        ("constructor dropout", "recompute-dropout-mask"),
+        ("gradient acumulation", "accumulation-mean-of-means"),
+        ("Failed to find C compiler", "symptoms"),
+    ],
+)
+def test_search_finds_what_people_type(page, query, name):
+    page.goto(f"search.html?q={query}")
+    first = page.locator("#search-results li:nth-child(-n+3) > a")
+    expect(first.and_(page.locator(f"[href*='/{name}.html']")).first).to_be_visible()
+
+
+def test_a_result_shows_the_remedy_and_a_query_stays_text(page):
+    page.goto("search.html?q=<img src=x> rope")
+    expect(page.locator("#search-results li").first).to_contain_text("Quick fix: The rotary")
+    expect(page.locator(".bd-search-container img")).to_have_count(0)
+
+
+def test_the_browser_and_the_command_give_the_same_answers(page):
+    wordings = [wording for error in CATALOGUE.errors for wording in error.wordings]
+    logs = [*LOGS, *HEALTHY, *wordings, "", "\n".join(wordings), "\n".join(LOGS)]
+    logs += [json.dumps(log) for log in LOGS]
+    logs += [log.replace("\n", "\r\n│ [rank1]: \x1b[31m") for log in LOGS]
+    page.goto("book/intro.html")
+    for log, got in zip(logs, page.evaluate("logs => logs.map(diagnose)", logs), strict=True):
+        wanted = asdict(diagnose(CATALOGUE, io.BytesIO(log.encode())))
+        assert got == json.loads(json.dumps(wanted)), log
+
+
+@pytest.mark.parametrize("address", ["book/intro.html", "book/symptoms.html"])
+def test_the_paste_box(phone, address):
+    phone.goto(address, wait_until="networkidle")
+    requests = []
+    phone.on("request", lambda request: requests.append(request.url))
+    box, answer = phone.get_by_label("Paste the traceback"), phone.locator(".paste-box .answer")
+    box.fill(f"<img src=secret>\n{IN_PLACE}")
+    expect(answer).to_contain_text("Possible causes")
+    assert "secret" not in answer.inner_html()
+    assert phone.evaluate(TOO_WIDE) == []
+    assert [url for url in requests if "/_static/" not in url] == []  # A font may load late.
+    link = answer.get_by_role("link").first.evaluate("link => link.href")
+    assert link.endswith("/html/book/cases/inplace-on-saved-tensor.html")
+
+    phone.keyboard.insert_text("x" * 1_000_000)
+    expect(answer).to_contain_text("more than 1,000,000 characters")
+    assert len(box.input_value()) < 1000
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.slug)

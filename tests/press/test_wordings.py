@@ -1,6 +1,9 @@
 """Raise each catalogued message that a CPU can, so that a reworded one is noticed."""
 
+import os
 import re
+import signal
+import time
 import traceback
 import warnings
 from datetime import timedelta
@@ -10,6 +13,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn, ones
+from torch.distributed.elastic.multiprocessing.errors import ProcessFailure
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.utils import checkpoint as ckpt
@@ -98,7 +102,9 @@ def compiled(function, *args):
 
 def side_effect():
     seen = []
-    compiled(lambda x: ckpt.checkpoint(lambda y: seen.append(y) or y * 2, x, use_reentrant=False))
+    compiled(
+        lambda x: ckpt.checkpoint(lambda y: seen.append(y) or y * 2, x, use_reentrant=False)
+    )
 
 
 def without_fake():
@@ -117,7 +123,9 @@ def without_meta():
 
 
 def fake_pointer():
-    torch.export.export(type("Raw", (nn.Module,), {"forward": lambda _, x: x.data_ptr()})(), (ones(2),))
+    torch.export.export(
+        type("Raw", (nn.Module,), {"forward": lambda _, x: x.data_ptr()})(), (ones(2),)
+    )
 
 
 def unguardable():
@@ -138,7 +146,9 @@ def recompiled():
     torch.compiler.reset()
     function = torch.compile(lambda x, name: x + len(name), backend="eager")
     with pytest.MonkeyPatch.context() as patch, torch._dynamo.config.patch(recompile_limit=1):
-        patch.setattr(log, "warning", lambda text, *args: warnings.warn(text % args, stacklevel=1))
+        patch.setattr(
+            log, "warning", lambda text, *args: warnings.warn(text % args, stacklevel=1)
+        )
         function(ones(1), "a"), function(ones(1), "bb")
 
 
@@ -146,6 +156,10 @@ def freed():
     tensor = ones(2, 2)
     tensor.untyped_storage().resize_(0)
     return tensor
+
+
+def killed():
+    raise RuntimeError(ProcessFailure(0, pid=1, exitcode=-9, error_file="absent").message)
 
 
 def packed():
@@ -211,7 +225,7 @@ ALONE = {
     "RuntimeError: 'weight'": lambda: F.embedding(torch.tensor([0]), ones(4)),
     "size mismatch, got": lambda: ones(2, 2) @ ones(3),
     "are out of bounds": lambda: freed().as_strided((2, 2), (1, 2)),
-    "The tensor has a non-zero": lambda: freed().sum(),
+    "The tensor has a non-zero": lambda: F.layer_norm(ones(2, 2), (2, 2), freed()),
     "mat2 must be": lambda: torch.addmm(ones(2), ones(2, 2), ones(2)),
     "weight should have": lambda: F.conv2d(wide, ones(4)),
     "Operator does not support": without_meta,
@@ -222,6 +236,7 @@ ALONE = {
     "Could not guard": unguardable,
     "No working C++": without_compiler,
     "torch._dynamo hit config.recompile": recompiled,
+    "Signal 9": killed,
     "DefaultCPUAllocator: can't": lambda: torch.empty(2**60, dtype=torch.uint8),
 }
 ELSEWHERE = {
@@ -267,11 +282,8 @@ ELSEWHERE = {
         "It looks like your Lightning",
     ],
     "it depends on a signal's timing, or on the network": [
-        "DataLoader worker",
         "Unexpected bus error",
-        "Signal 9",
         "Connection",
-        "Timed out waiting ... for send",
     ],
 }
 
@@ -289,7 +301,7 @@ def said_by(action):
 
 def assert_says(start, text):
     (wording,) = [wording for wording in WORDINGS if wording.startswith(start)]
-    assert re.search(wording_pattern(wording), tighten(text.encode())), text
+    assert re.search(wording_pattern(wording), tighten(text.encode())), f"{start}\n{text}"
 
 
 @pytest.mark.parametrize("start", ALONE)
@@ -312,6 +324,9 @@ TOGETHER = [
     "Detected mismatch",
     "failed to pass",
     "Timed out waiting ... for recv",
+    "Timed out waiting ... for send",
+    "DataLoader worker (pid ...",
+    "DataLoader worker (pid(s)",
 ]
 
 
@@ -323,7 +338,7 @@ def test_two_ranks_raise_them():
             try:
                 action()
             except Exception as error:
-                return str(error)
+                return f"{error}\n{error.__cause__}"
             return ""
 
         def train(paths, **options):
@@ -340,8 +355,9 @@ def test_two_ranks_raise_them():
             return layers[1](layers[0](x))
 
         def again(layers, x):
+            x = layers[1](x)
             for _ in range(2):
-                x = ckpt.checkpoint(both, layers, x, use_reentrant=True)
+                x = ckpt.checkpoint(first, layers, x, use_reentrant=True)
             return x
 
         def mixed():
@@ -362,6 +378,10 @@ def test_two_ranks_raise_them():
             dist.barrier()
             return text
 
+        def load(die):
+            options = {"num_workers": 1, "multiprocessing_context": "fork"}
+            list(torch.utils.data.DataLoader([0], collate_fn=lambda _: die(), **options))
+
         brief = timedelta(seconds=0.2)
         mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
         actions = [
@@ -375,11 +395,14 @@ def test_two_ranks_raise_them():
             lambda: fully_shard(mixed(), mesh=mesh)(ones(2)),
             lambda: DDP(nn.Linear(2, 2, bias=rank == 0)),
             mismatch,
+            lambda: load(lambda: time.sleep(0.5) or os.kill(os.getpid(), signal.SIGKILL)),
+            lambda: load(lambda: os._exit(0)),
         ]
         return [
             *map(said, actions),
             left_alone(lambda group: dist.monitored_barrier(group, timeout=brief)),
             left_alone(lambda group: dist.irecv(ones(1), 1, group).wait(brief)),
+            left_alone(lambda group: dist.isend(ones(1), 1, group).wait(brief)),
         ]
 
     text = "\n".join(run_ranks(worker, timeout=120)[0])

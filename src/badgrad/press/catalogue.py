@@ -1,4 +1,4 @@
-"""Read book/errors.yml: each error's wordings, its causes, and the signs that tell them apart."""
+"""Read book/errors.yml: wordings, causes, and the signs that tell the causes apart."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,13 @@ class Cause:
 
     @property
     def signs(self) -> list[str]:
-        return [*self.needs, *self.favoured_by, *self.against, *self.unless, *(self.proof or ())]
+        return [
+            *self.needs,
+            *self.favoured_by,
+            *self.against,
+            *self.unless,
+            *(self.proof or ()),
+        ]
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,23 @@
 """Rank the causes of a log's errors. book/static/diagnose.js does the same in the browser."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain, pairwise
 from typing import BinaryIO
 
 from badgrad.press.catalogue import KINDS, Catalogue, Cause, Error
 from badgrad.press.logs import AFTER, BEFORE, tightened_pieces
 
-# The start of an exception's last line, and how far from it a known message may begin.
-EXCEPTION = r"error:(?<=[a-z]error:)(?<!except[a-z]{3}error:)(?<!except[a-z]{5}error:)"
+# Libraries often print a failed import and go on, so that is not among these.
+_FATAL = (
+    "key value index type attribute assertion runtime os name notfound division implemented"
+)
+# An exception's last line, and how far from it a known message may begin.
+EXCEPTION = "error:(?:{})".format(
+    "|".join(f"(?<={name}error:)(?<!except{name}error:)" for name in _FATAL.split())
+)
 REACH = 300
 WORDS = {
     "empty": "The log is empty. Errors go to stderr, so capture it with 2>&1.",
@@ -24,6 +31,7 @@ WORDS = {
     "harmless": "This is a warning, and may be harmless. Possible causes:",
     "follows": "This probably only follows from the earlier error.",
 }
+_LETTERS = bytes(byte if chr(byte).islower() else ord(" ") for byte in range(256))
 
 
 @dataclass(frozen=True)
@@ -119,19 +127,39 @@ def _any(patterns: Sequence[str], text: str) -> bool:
     return any(re.search(pattern, text) for pattern in patterns)
 
 
+def _searcher(text: str) -> Callable[[str], re.Match[str] | None]:
+    """A long log repeats a few words, which rule most patterns out without a pass over it."""
+    words = b" ".join(set(text.encode().translate(_LETTERS).split())).decode()
+
+    def search(pattern: str) -> re.Match[str] | None:
+        return re.search(pattern, text) if all(w in words for w in _required(pattern)) else None
+
+    return search
+
+
+@cache
+def _required(pattern: str) -> list[str]:
+    """Runs of letters that every match has: those outside classes, groups and quantifiers."""
+    plain, count = re.sub(r"\\.|\[(?:\\.|[^]])*\]", " ", pattern), 1
+    while count:
+        plain, count = re.subn(r"\([^()]*\)", " ", plain)
+    return [] if "|" in plain else re.findall(r"[a-z]+(?![?*{])", plain)
+
+
 def _scan(catalogue: Catalogue, log: BinaryIO) -> _Scan:
     scan = _Scan()
     for offset, text, end in _windows(log):
         scan.empty &= not text
+        search = _searcher(text)
         scan.signs |= {
             name
             for name, sign in catalogue.signs.items()
-            if name not in scan.signs and _any(sign.log, text)
+            if name not in scan.signs and any(map(search, sign.log))
         }
         if scan.first_exception is None and (exception := re.search(EXCEPTION, text)):
             scan.first_exception = offset + exception.start()
         for error in (error for error in catalogue.errors if error.name not in scan.hits):
-            found = [re.search(pattern, text) for pattern in error.patterns]
+            found = map(search, error.patterns)
             at = min((match.start() for match in found if match), default=end)
             if at < end:
                 matches = [_any([pattern], text[at : at + AFTER]) for pattern in error.patterns]
@@ -142,7 +170,7 @@ def _scan(catalogue: Catalogue, log: BinaryIO) -> _Scan:
 
 
 def _windows(log: BinaryIO) -> Iterator[tuple[int, str, int]]:
-    """Each window's offset, its text, and where a message must start to have all its context."""
+    """Each window's offset, its text, and the last start of a message with all its context."""
     offset, text = 0, ""
     for piece, following in pairwise(chain(tightened_pieces(log), [None])):
         kept = text[-(BEFORE + AFTER) :]

@@ -28,7 +28,10 @@ REWRITES = [
     (r"&(?:quot|apos|#\d{2,3}|#x27);", ""),
     (rf"\n(?:[ \"]*(?:{'|'.join(_PREFIXES)})){{1,6}}", "\n"),
     # IPython and Rich print the numbered source around a frame, with messages never raised.
-    (r"\n *\d{1,5} [ |%]*(?:f?[\"']|raise |warnings\.warn|assert [^\n\"]{0,200}\")[^\n]*", "\n"),
+    (
+        r"\n *\d{1,5} [ |%]*(?:f?[\"']|raise |warnings\.warn|assert [^\n\"]{0,200}\")[^\n]*",
+        "\n",
+    ),
     # Spaces are about to go, so mark the two words that are often the start of others.
     (r"nan(?<![a-z_]nan)s?(?![a-z_])", "<nan>"),
     (r"inf(?<![a-z_]inf)(?![a-z_])", "<inf>"),
