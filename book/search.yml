@@ -55,7 +55,7 @@ pages:
   recompute-side-effects: KV cache, use_cache, MoE auxiliary loss
   rope-in-bf16: long context, positional encoding
   selective-checkpoint-oom: out of memory, GPU memory, model does not fit
-  stale-optimizer-parameters: loss not decreasing or going down, flat, constant or stuck, model not
-    learning, training or converging, weights not updating or changing
+  stale-optimizer-parameters: loss not decreasing, loss not going down, flat, constant or stuck,
+    model not learning, training or converging, weights not updating or changing
   stale-weight-cache: loss not decreasing or going down, plateau, KL is zero
   strided-kernel-input: non-contiguous, stride, layout, Triton kernel gives wrong results

@@ -15,9 +15,12 @@ function searchByWords(query) {
   });
   index.addAll(SEARCHED.entries);
   const text = words(query).slice(0, MOST_WORDS).join(" ");
+  // A page that lists the query among its everyday phrases.
+  const lists = ({ phrases = "" }) => phrases.toLowerCase().split(", ").includes(text);
+  const named = new Set(SEARCHED.entries.filter(lists).map((entry) => entry.address));
   const options = {
     boost: { title: 3, phrases: 4, errors: 2, symptoms: 2, headings: 1, text: 0.5 },
-    boostDocument: (address) => (address.includes("/cases/") ? 1.3 : 1),
+    boostDocument: (address) => (address.includes("/cases/") ? 1.3 : 1) * (named.has(address) ? 2 : 1),
   };
   // Guess at a misspelt or unfinished word only if the book does not have it as typed.
   const isNew = (term) => term.length > 3 && !index.search(term).length;
