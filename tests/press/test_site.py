@@ -107,8 +107,13 @@ def test_search_finds_a_chapter_by_its_error(page, chapter, error):
     page.locator("input[type=search]:visible").fill(error)
     page.keyboard.press("Enter")
     page.wait_for_url("**/search.html?*")
-    first_three = page.locator("#search-results li:nth-child(-n+3) > a")
-    expect(first_three.and_(page.locator(f"[href$='/{chapter.slug}.html']"))).to_be_visible()
+    # The command's ranking comes first. A cause that needs more signs follows, by its words.
+    ranked = [
+        c.cause.chapter for c in diagnose(CATALOGUE, io.BytesIO(error.encode())).chapters()
+    ]
+    results = page.locator("#search-results li > a")
+    expect(results.first).to_have_attribute("href", re.compile(ranked[0]), timeout=30_000)
+    expect(results.and_(page.locator(f"[href$='/{chapter.slug}.html']"))).to_be_visible()
 
 
 @pytest.mark.parametrize(
