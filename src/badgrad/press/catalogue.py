@@ -104,7 +104,8 @@ def _error(name: str, entry: dict[str, Any], chapters: Mapping[str, Chapter]) ->
         raise ValueError("patterns need called, to say what they found")
     patterns = [*map(wording_pattern, entry["wordings"]), *_unspaced(entry.get("patterns", []))]
     causes = [_cause(cause, chapters) for cause in entry["causes"]]
-    return Error(name, **entry | {"patterns": patterns, "causes": causes})
+    keys: dict[str, Any] = {**entry, "patterns": patterns, "causes": causes}
+    return Error(name, **keys)
 
 
 def _cause(entry: dict[str, Any], chapters: Mapping[str, Chapter]) -> Cause:
