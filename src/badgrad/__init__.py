@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from badgrad.fixes.cross_entropy import CrossEntropyLoss, cross_entropy
     from badgrad.fixes.fp8_linear import Fp8Linear
     from badgrad.fixes.linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
-    from badgrad.fixes.memory_estimate import estimate_memory
+    from badgrad.fixes.memory_estimate import estimate_memory, largest_batch
+    from badgrad.fixes.patching import patch
     from badgrad.fixes.swiglu import SwiGLU
 
 __all__ = [
@@ -26,7 +27,9 @@ __all__ = [
     "checkpoint_blocks",
     "cross_entropy",
     "estimate_memory",
+    "largest_batch",
     "linear_cross_entropy",
+    "patch",
 ]
 
 # Loaded on first use: Triton reads TRITON_INTERPRET when it is imported, and the command line
@@ -41,7 +44,9 @@ _HOMES = {
     "checkpoint_blocks": "badgrad.fixes.checkpointing",
     "cross_entropy": "badgrad.fixes.cross_entropy",
     "estimate_memory": "badgrad.fixes.memory_estimate",
+    "largest_batch": "badgrad.fixes.memory_estimate",
     "linear_cross_entropy": "badgrad.fixes.linear_cross_entropy",
+    "patch": "badgrad.fixes.patching",
 }
 
 

@@ -122,8 +122,9 @@ def test_a_target_is_not_met_against_a_contender_that_did_not_pass(absent, statu
     ("path", "stale"),
     [
         ("fixes/fp8_cast.py", {"fp8-linear"}),
-        ("fixes/linear_cross_entropy.py", {"linear-cross-entropy"}),
-        ("fixes/cross_entropy.py", {name for name in PARTS if "cross-entropy" in name}),
+        ("fixes/linear_cross_entropy.py", {"linear-cross-entropy", "fine-tune"}),
+        ("fixes/patching.py", {"fine-tune"}),
+        ("fixes/cross_entropy.py", {n for n in PARTS if "entropy" in n} | {"fine-tune"}),
         ("fixes/attention.py", {"attention"}),
         ("bench/ops/swiglu.py", {"swiglu"}),
         ("measure/meters.py", set(PARTS)),

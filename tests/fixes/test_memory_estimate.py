@@ -4,7 +4,7 @@ import copy
 import json
 import sys
 from collections import UserDict
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -149,7 +149,7 @@ def hugging_face_llama():
         "num_key_value_heads": SMALL.kv_heads,
     }
     return lambda **more: transformers.LlamaForCausalLM(
-        transformers.LlamaConfig(**sizes, **more)
+        transformers.LlamaConfig(**sizes | more)
     )
 
 
@@ -162,6 +162,109 @@ def test_hugging_face(hugging_face_llama, mode, padded):
     assert_matches_a_real_run(
         lambda: checkpoint_blocks(hugging_face_llama(use_cache=False), mode), batch, model_loss
     )
+
+
+@contextmanager
+def one_real_rank():
+    excepthook = sys.excepthook
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+        sys.excepthook = excepthook
+
+
+def accumulate(model, batch, loss_fn, microbatches, dtype=None):
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad])
+    for _ in range(2):
+        for _ in range(microbatches):
+            with torch.autocast(DEVICE, dtype, enabled=dtype is not None):
+                loss = loss_fn(model, batch) / microbatches
+            loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+@pytest.mark.parametrize(
+    ("options", "dtype"),
+    [
+        ({"accumulation": 3}, None),
+        ({"ranks": 2, "shard": False}, None),
+        ({"ranks": 2, "shard": False, "accumulation": 3}, torch.bfloat16),
+        ({"ranks": 2, "accumulation": 3}, None),
+    ],
+)
+def test_accumulation_and_ddp(options, dtype):
+    batch = tokens(1)
+    estimate = partial(estimate_memory, llama, batch, loss_fn=next_token_loss)
+    peak = estimate(mixed_precision=dtype, **options).peak
+
+    def run():
+        model = llama().to(DEVICE)
+        if "shard" in options:
+            model = nn.parallel.DistributedDataParallel(model)
+        elif "ranks" in options:
+            for module in (*model.blocks, model):
+                fully_shard(module, mesh=mesh, reshard_after_forward=module is model.blocks[0])
+        accumulate(model, batch, next_token_loss, options.get("accumulation", 1), dtype)
+
+    # DDP's reducer needs a real group, and allocates the same for any number of ranks.
+    with (
+        one_real_rank() if "shard" in options else fake_ranks(2, choose_device(DEVICE)) as mesh
+    ):
+        assert peak == pytest.approx(peak_allocated(run, DEVICE), rel=0.02)
+    without = {"ranks": 2} if "ranks" in options and "shard" not in options else {}
+    assert peak > 1.05 * estimate(mixed_precision=dtype, **without).peak
+
+
+@pytest.mark.parametrize(("patched", "lora"), [(True, False), (False, True), (True, True)])
+def test_a_patched_model_and_a_lora_one(hugging_face_llama, patched, lora):
+    def build():
+        model = hugging_face_llama(use_cache=False, **slim)
+        if lora:
+            peft = pytest.importorskip("peft")
+            model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear"))
+        return badgrad.patch(model) if patched else model
+
+    # The interpreter takes its time over each row, and the profiler over each of its copies.
+    slim = {"hidden_size": 16 * SCALE**2, "intermediate_size": 56 * SCALE**2}
+    ids = tokens(SCALE)[:, : LENGTH // 4]
+    batch = {"input_ids": ids, "labels": ids}
+    real = peak_allocated(lambda: accumulate(build().to(DEVICE), batch, model_loss, 1), DEVICE)
+    assert estimate_memory(build, batch).peak == pytest.approx(real, rel=0.03)
+
+
+def test_the_estimate_sees_what_the_patch_saves(hugging_face_llama):
+    model, ids = hugging_face_llama(use_cache=False), tokens(8)
+    estimate = partial(estimate_memory, model, {"input_ids": ids, "labels": ids})
+    stock = estimate().peak
+    badgrad.patch(model)
+    assert estimate().peak < 0.85 * stock
+
+
+@pytest.mark.parametrize("rows", [0, 1, 4, 5, 7])
+def test_the_largest_batch_is_the_last_that_really_fits(rows):
+    def make_batch(size):
+        return torch.zeros(size, 8192, 256)
+
+    def real(size):
+        def run():
+            accumulate(mlp().to(DEVICE), make_batch(size).to(DEVICE), mean_output, 2)
+
+        return peak_allocated(run, DEVICE) if size else 0
+
+    card = (real(rows) + real(rows + 1)) / 2 / 2**30
+    options = {"loss_fn": mean_output, "accumulation": 2, "headroom": 0.5}
+    assert badgrad.largest_batch(mlp, make_batch, 2 * card, **options) == rows
+
+
+def test_largest_batch_needs_a_batch_that_grows():
+    batch = torch.zeros(1, 256)
+    with pytest.raises(TypeError, match="make_batch must be a function"):
+        badgrad.largest_batch(mlp, batch, 1, loss_fn=mean_output)
+    with pytest.raises(ValueError, match=r"make_batch\(2\) is no larger"):
+        badgrad.largest_batch(mlp, lambda size: batch, 1, loss_fn=mean_output)
 
 
 def test_hugging_face_mistakes_are_explained(hugging_face_llama):
@@ -273,6 +376,8 @@ def test_an_existing_process_group_is_not_disturbed():
         ({"ranks": 0}, ValueError, "ranks must be a positive integer, got 0"),
         ({"mixed_precision": "bf16"}, ValueError, "mixed_precision must be .* got 'bf16'"),
         ({"checkpointing": "op"}, ValueError, "'none', 'selective', 'full', got 'op'"),
+        ({"accumulation": 0}, ValueError, "accumulation must be a positive integer, got 0"),
+        ({"shard": "no"}, TypeError, "shard must be True .* got 'no'"),
         ({"every": 2}, ValueError, "every=2 needs checkpointing"),
         ({"device": "meta"}, ValueError, "device must be .* got 'meta'"),
         ({"model": "llama"}, TypeError, "model must be an nn.Module .* got str"),

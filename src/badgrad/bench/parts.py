@@ -12,6 +12,7 @@ PARTS = {
     "fp8-linear": "badgrad.bench.ops.fp8_linear:BENCHMARK",
     "attention": "badgrad.bench.ops.attention:BENCHMARK",
     "cross-entropy-fp32": "badgrad.bench.ops.cross_entropy:FLOAT32",
+    "fine-tune": "badgrad.bench.ops.fine_tune:BENCHMARK",
 }
 
 

@@ -15,7 +15,7 @@ from badgrad.bench.results import Result
 from badgrad.bench.worker import Worker, WorkerLostError
 from badgrad.records.storage import FORMAT, today
 
-PACKAGES = ["torch", "triton", "liger-kernel", "xformers", "torchao"]
+PACKAGES = ["torch", "triton", "liger-kernel", "xformers", "torchao", "transformers"]
 
 
 def run_part(name: str, worker: Worker, hardware: str) -> Record:

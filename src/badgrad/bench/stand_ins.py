@@ -6,6 +6,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch.nn.functional as F
+import triton.language as tl
 from torch import Tensor
 
 from badgrad.fixes.attention_kernels import load_xformers
@@ -23,6 +24,8 @@ def cpu_stand_ins() -> Iterator[None]:
         with suppress(ImportError, OSError):  # The benchmark will list it as missing.
             stack.enter_context(patch("xformers.ops.memory_efficient_attention", _attention))
             stack.enter_context(patch("badgrad.bench.ops.attention.load_xformers"))
+        with suppress(ImportError):  # The interpreter has no libdevice.
+            stack.enter_context(patch("liger_kernel.ops.rms_norm.rsqrt", lambda x: tl.rsqrt(x)))
         yield
 
 

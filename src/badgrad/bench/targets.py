@@ -157,4 +157,8 @@ TARGETS = {
     ],
     "attention": by_size("Speed / xformers'", "xformers"),
     "cross-entropy-fp32": CROSS_ENTROPY,
+    "fine-tune": [
+        Target("Tokens a second / Liger's", relative("rate", "Liger"), 1),
+        Target("Peak memory / Liger's", relative("peak_bytes", "Liger"), 1, at_most=True),
+    ],
 }

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FunctionType, ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -55,14 +56,15 @@ class Twins:
     @contextmanager
     def standing_in(self, own: nn.Module, count: Callable[[Tensor], None]) -> Iterator[None]:
         """Give twins to each module outside `own` that is called, until the block ends."""
-        known = set(own.modules())
+        known, call = set(own.modules()), nn.Module._call_impl
 
-        def adopt(called: nn.Module, _: object) -> None:
+        def adopt_and_call(called: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             for module in () if called in known else set(called.modules()) - known:
                 known.add(module)
                 state = plain_state(module)
                 undo.callback(replace_state, module, state)
                 replace_state(module, map_tensors(stand_in, state))
+            return call(called, *args, **kwargs)
 
         def stand_in(tensor: Tensor) -> Tensor:
             if is_fake(tensor):  # The module was built during the estimate.
@@ -73,7 +75,8 @@ class Twins:
             count(twin)
             return twin
 
-        with ExitStack() as undo, nn.modules.module.register_module_forward_pre_hook(adopt):
+        # Not a global hook: the fused layers would make way for it, and keep more than they do.
+        with ExitStack() as undo, patch.object(nn.Module, "_call_impl", adopt_and_call):
             yield
 
 

@@ -1,5 +1,6 @@
 """Predict a training run's memory by running two steps of it on tensors that have no data."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -84,15 +85,21 @@ def estimate_memory(
     ranks: int = 1,
     mixed_precision: torch.dtype | None = None,
     device: str | torch.device | None = None,
+    accumulation: int = 1,
+    shard: bool = True,
 ) -> MemoryEstimate:
     """Predict what one rank allocates while it trains `model` on `batch`, in eager mode.
 
     `model` is a module on any device, or a function that builds one, which is called on the
     meta device. Neither it nor `batch` is changed. With several `ranks` the model is sharded
-    by FSDP2, and `mixed_precision` is FSDP's; with one it is autocast's.
+    by FSDP2, and `mixed_precision` is FSDP's. With one rank, or under DDP (`shard=False`), it
+    is autocast's. A step takes `accumulation` microbatches, each the size of `batch`.
     """
-    if type(ranks) is not int or ranks < 1:
-        raise ValueError(f"ranks must be a positive integer, got {ranks!r}")
+    for name, count in ("ranks", ranks), ("accumulation", accumulation):
+        if type(count) is not int or count < 1:
+            raise ValueError(f"{name} must be a positive integer, got {count!r}")
+    if type(shard) is not bool:
+        raise TypeError(f"shard must be True (FSDP2) or False (DDP), got {shard!r}")
     if mixed_precision not in (None, torch.bfloat16, torch.float16):
         raise ValueError(
             "mixed_precision must be torch.bfloat16, torch.float16 or None, "
@@ -110,7 +117,7 @@ def estimate_memory(
 
     with (
         torch.inference_mode(False),  # This also undoes a caller's no_grad.
-        fake_ranks(ranks, device) if ranks > 1 else nullcontext() as mesh,
+        fake_ranks(ranks, device) if ranks > 1 and shard else nullcontext() as mesh,
         fake_tensors(),
     ):
         twins = Twins(device)
@@ -118,7 +125,7 @@ def estimate_memory(
         if checkpointing is not None:
             checkpoint_blocks(model, checkpointing, every=every, block_type=block_type)
         if mesh is not None:
-            shard(model, find_blocks(model, block_type), mesh, mixed_precision)
+            apply_fsdp(model, find_blocks(model, block_type), mesh, mixed_precision)
         autocast = mixed_precision is not None and mesh is None
 
         def forward() -> Tensor:
@@ -131,8 +138,50 @@ def estimate_memory(
             twins.standing_in(model, timeline.count_from_the_start),
         ):
             timeline.label(held_tensors(batch), "activations")
-            train_two_steps(model.train(), forward, optimizer, timeline)
+            buckets = ddp_buckets(model) if ranks > 1 and not shard else []
+            timeline.label(buckets, "gathered")
+            train_two_steps(model.train(), forward, optimizer, timeline, accumulation)
     return MemoryEstimate(tuple(timeline.moments))
+
+
+def largest_batch(
+    model: nn.Module | Callable[[], nn.Module],
+    make_batch: Callable[[int], Any],
+    capacity_gib: float,
+    *,
+    headroom: float = 0.1,
+    **options: Any,
+) -> int:
+    """The size at which `make_batch(size)` fits the card and the next does not. 0 if 1 fails.
+
+    `make_batch` is called on the meta device. `options` are those of `estimate_memory`.
+    """
+    if not callable(make_batch):
+        raise TypeError(
+            "make_batch must be a function from a size to a batch, "
+            f"got {type(make_batch).__name__}"
+        )
+    model = build(model)
+
+    def overflows(size: int) -> bool:
+        with torch.device("meta"):
+            batch = make_batch(size)
+        estimate = estimate_memory(model, batch, **options)
+        if estimate.fits(capacity_gib, headroom=headroom):
+            sizes.append(sum(tensor.numel() for tensor in held_tensors(batch)))
+            return False
+        return True
+
+    sizes: list[int] = []
+    fitting, trial = 0, 1
+    while not overflows(trial):
+        if len(sizes) > 1 and sizes[-1] <= sizes[-2]:
+            raise ValueError(
+                f"make_batch({trial}) is no larger than make_batch({fitting}); it must build "
+                "a batch of the size that it is given"
+            )
+        fitting, trial = trial, 2 * trial
+    return fitting + bisect_left(range(fitting + 1, trial), True, key=overflows)
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
@@ -159,7 +208,7 @@ def build(model: nn.Module | Callable[[], nn.Module]) -> nn.Module:
     return model
 
 
-def shard(
+def apply_fsdp(
     model: nn.Module, blocks: list[nn.Module], mesh: DeviceMesh, dtype: torch.dtype | None
 ) -> None:
     """FSDP2 as torchtitan applies it: a group for each block, and one for all the rest."""
@@ -169,6 +218,11 @@ def shard(
         reshard = block is not blocks[-1]
         fully_shard(block, mesh=mesh, mp_policy=policy, reshard_after_forward=reshard)
     fully_shard(model, mesh=mesh, mp_policy=policy, reshard_after_forward=False)
+
+
+def ddp_buckets(model: nn.Module) -> list[Tensor]:
+    """DDP reduces a second copy of the gradients, which it keeps for the whole run."""
+    return [torch.empty_like(p) for p in model.parameters() if p.requires_grad]
 
 
 def local(tensor: Any) -> Any:
@@ -182,6 +236,7 @@ def train_two_steps(
     forward: Callable[[], Tensor],
     make_optimizer: Callable[[list[Tensor]], Optimizer],
     timeline: Timeline,
+    accumulation: int,
 ) -> None:
     """Two, because an optimizer allocates its state at the end of the first."""
     timeline.label([local(tensor) for tensor in held_tensors(model)], "parameters")
@@ -202,12 +257,13 @@ def train_two_steps(
 
     timeline.moments.clear()  # The ops so far only set things up.
     for step in 1, 2:
-        timeline.step, timeline.phase = step, "forward"
-        timeline.sample("start")
-        loss = forward()
-        check_loss(loss)
-        timeline.phase = "backward"
-        loss.backward()
+        for _ in range(min(accumulation, 2)):  # Every later microbatch repeats the second.
+            timeline.step, timeline.phase = step, "forward"
+            timeline.sample("start")
+            loss = forward()
+            check_loss(loss)
+            timeline.phase = "backward"
+            loss.backward()
         timeline.phase = "optimizer"
         for parameter, part in zip(trained, shards, strict=True):
             part.grad = local(parameter.grad)

@@ -1,5 +1,6 @@
 """Show benchmark records. Only a fresh one is judged or drawn."""
 
+import math
 from collections.abc import Callable, Mapping
 
 from IPython.display import Markdown, display
@@ -85,6 +86,9 @@ def _show_case(record: Record, case: Case, note: str) -> None:
                 "peak MiB": _mebibytes(result.peak_bytes),
                 "error": f"{result.error:.2%}",
             } | ({"saved MiB": _mebibytes(result.saved_bytes)} if result.saved_bytes else {})
+            if record.name == "fine-tune":
+                speed = math.prod(case.sizes) / result.ms * 1e3
+                rows[result.contender]["tokens a second"] = f"{speed:,.0f}"
     show_table(rows, corner=f"{note}{case}")
 
 

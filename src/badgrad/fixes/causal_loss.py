@@ -1,0 +1,85 @@
+"""transformers' causal language loss, from the hidden states and the head that makes logits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from badgrad.fixes.cross_entropy import cross_entropy
+from badgrad.fixes.linear_cross_entropy import linear_cross_entropy
+from badgrad.fixes.swiglu import is_plain_linear
+
+
+def hooks_on(module: nn.Module) -> list[Callable[..., Any]]:
+    """Every hook that a call of `module` runs. PyTorch has no public way to ask."""
+    everywhere = torch.nn.modules.module
+    tables: list[Any] = [
+        module._forward_pre_hooks, everywhere._global_forward_pre_hooks,
+        module._forward_hooks, everywhere._global_forward_hooks,
+        module._backward_pre_hooks, everywhere._global_backward_pre_hooks,
+        module._backward_hooks, everywhere._global_backward_hooks,
+    ]  # fmt: skip
+    return [hook for table in tables for hook in table.values()]
+
+
+def is_only_sharded(head: nn.Module) -> bool:
+    """Whether `head` is an nn.Linear whose hooks are all FSDP2's, which need no logits."""
+    if type(head).forward is not nn.Linear.forward or "forward" in vars(head):
+        return False
+    homes = [getattr(hook, "__module__", None) or "" for hook in hooks_on(head)]
+    return bool(homes) and all(home.startswith("torch.distributed.fsdp.") for home in homes)
+
+
+@torch.compiler.disable  # FSDP's hooks end the graph here in any case.
+def call_as(head: nn.Module, forward: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
+    """Run `forward` between the head's hooks, which is where FSDP has its weight whole."""
+    head.forward = forward
+    try:
+        return head(hidden)  # type: ignore[no-any-return]
+    finally:
+        del head.forward
+
+
+def float32_loss(x: Tensor) -> torch.autocast:
+    """The fused losses round to the dtype of `x`, except under autocast. This adds no cast."""
+    device = x.device.type
+    if torch.is_autocast_enabled(device):
+        return torch.autocast(device, torch.get_autocast_dtype(device))
+    half = x.dtype in (torch.float16, torch.bfloat16)
+    return torch.autocast(device, x.dtype if half else None, enabled=half)
+
+
+def causal_loss(
+    head: nn.Module,
+    hidden: Tensor,
+    labels: Tensor,
+    num_items_in_batch: Tensor | int | None = None,
+    ignore_index: int = -100,
+    shift_labels: Tensor | None = None,
+    **_: object,
+) -> Tensor:
+    """`ForCausalLMLoss(head(hidden), labels, ...)`, with the same keywords, in float32."""
+    if shift_labels is None:
+        shift_labels = F.pad(labels, (0, 1), value=ignore_index)[..., 1:]
+    target, count = shift_labels.reshape(-1), num_items_in_batch
+
+    def reduced(loss_fn: Callable[..., Tensor], x: Tensor, *weight: Any, **bias: Any) -> Tensor:
+        with float32_loss(x):
+            loss = loss_fn(
+                x.flatten(0, -2), *weight, target.to(x.device), ignore_index=ignore_index,
+                reduction="mean" if count is None else "sum", **bias,
+            )  # fmt: skip
+        if count is None:
+            return loss
+        return loss / (count.to(loss.device) if isinstance(count, Tensor) else count)
+
+    def fused(hidden: Tensor) -> Tensor:
+        return reduced(linear_cross_entropy, hidden, head.weight, bias=head.bias)
+
+    if is_plain_linear(head):
+        return fused(hidden)
+    if is_only_sharded(head):
+        return call_as(head, fused, hidden)  # type: ignore[no-any-return]
+    return reduced(cross_entropy, head(hidden))  # An adapter or a hook needs the real logits.
