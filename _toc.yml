@@ -50,6 +50,9 @@ parts:
       - file: book/mechanisms/autocast
       - file: book/mechanisms/dispatcher
       - file: book/mechanisms/distributed
+  - caption: Your own fine-tune
+    chapters:
+      - file: book/manual/fine-tune
   - caption: Your own kernel
     chapters:
       - file: book/manual/check-your-kernel
@@ -59,6 +62,7 @@ parts:
       - file: book/manual/running
       - file: book/manual/api
         sections:
+          - file: book/manual/api/patch
           - file: book/manual/api/cross-entropy
           - file: book/manual/api/swiglu
           - file: book/manual/api/fp8-linear

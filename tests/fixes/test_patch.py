@@ -7,7 +7,6 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from patched_models import make_batch, node_names, pair, stock_model, train_on_ranks
 from torch import nn
 from torch.testing import assert_close
 
@@ -16,6 +15,7 @@ from badgrad.fixes.patching import FAMILIES
 from badgrad.fixes.split_swiglu import project_gated
 from badgrad.reader.expect import relative_error
 from badgrad.reader.ranks import run_ranks
+from patched_models import make_batch, node_names, pair, stock_model, train_on_ranks
 from support import DEVICE
 
 transformers, peft = pytest.importorskip("transformers"), pytest.importorskip("peft")

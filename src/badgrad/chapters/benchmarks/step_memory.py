@@ -1,5 +1,7 @@
 """The memory of the fine-tune benchmark's step, simulated on tensors that have no data."""
 
+import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -32,6 +34,18 @@ def without_values() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Liger lists the back ends that it lacks, and uses names that transformers deprecates."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
 def simulate(case: Case, contender: str) -> MemoryEstimate:
     """With the CPU's kernels, so that every machine gets the same answer."""
     tokens = torch.zeros(case.sizes, dtype=torch.long)
@@ -39,7 +53,7 @@ def simulate(case: Case, contender: str) -> MemoryEstimate:
     def loss_fn(model: Any, batch: Any) -> Any:
         return CHANGES[contender](model)(**batch).loss
 
-    with without_values() if contender == "Liger" else nullcontext():
+    with quietly(), without_values() if contender == "Liger" else nullcontext():
         return badgrad.estimate_memory(
             empty_llama(case).to(getattr(torch, case.dtype)),
             {"input_ids": tokens, "labels": tokens},
@@ -54,5 +68,5 @@ def memory_row(estimate: MemoryEstimate) -> dict[str, float]:
     resting = next(moment.total for moment in estimate.timeline if moment.step == 2)
     return {
         "peak GiB": estimate.peak / 2**30,
-        "beyond weights and optimizer": (estimate.peak - resting) / 2**30,
+        "without weights and optimizer": (estimate.peak - resting) / 2**30,
     }
