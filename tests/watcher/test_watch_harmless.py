@@ -9,11 +9,13 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from training import Apply, adam, loss_of, mlp, train, train_scaled
 
 import badgrad
 from badgrad.watcher.rules.gradients import NotCleared
+from support import DEVICE
 
 
 def selective(model):
@@ -110,3 +112,19 @@ def test_a_run_with_no_step_is_not_ok_and_watches_do_not_nest():
     with badgrad.watch() as run, pytest.raises(RuntimeError, match="already"), badgrad.watch():
         pass
     assert not run.report.ok and "No torch.optim optimizer" in str(run.report)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_fused_layer_stays_fused(compiled):
+    block = badgrad.SwiGLU(8, 16).to(DEVICE)
+    block = torch.compile(block, backend="aot_eager", fullgraph=True) if compiled else block
+
+    def saved_bytes():
+        sizes = []
+        with saved_tensors_hooks(lambda t: sizes.append(t.nbytes) or t, lambda t: t):
+            block(torch.randn(4, 8, device=DEVICE))
+        return sum(sizes)
+
+    plain = saved_bytes()
+    with badgrad.watch():
+        assert saved_bytes() == plain

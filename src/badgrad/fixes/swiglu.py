@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from badgrad.fixes.hooks import hooks_on
 from badgrad.fixes.ownership import is_sole_owner, release_saved_tensors
 from badgrad.fixes.swiglu_kernels import launch_gate, launch_gate_gradient
 
@@ -93,15 +94,10 @@ def check_sizes(**sizes: int) -> None:
 
 def is_plain_linear(layer: nn.Module) -> bool:
     """Whether calling `layer` would do nothing but `F.linear` on ordinary tensors."""
-    # PyTorch has no public way to ask a module for its hooks.
-    everywhere = torch.nn.modules.module
     return (
         type(layer).forward is nn.Linear.forward
         and "forward" not in vars(layer)
-        and not (layer._forward_hooks or layer._forward_pre_hooks)
-        and not (layer._backward_hooks or layer._backward_pre_hooks)
-        and not (everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks)
-        and not (everywhere._global_backward_hooks or everywhere._global_backward_pre_hooks)
+        and not hooks_on(layer)
         # A quantised or distributed weight has a product of its own.
         and not any(hasattr(p, "__tensor_flatten__") for p in layer.parameters())
     )

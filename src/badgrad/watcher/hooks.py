@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import torch
@@ -29,11 +29,18 @@ from badgrad.watcher import private
 from badgrad.watcher.readings import tensors
 from badgrad.watcher.rule import Call, Rule, Run
 
+Hook = TypeVar("Hook", bound=Callable[..., None])
 MOST_STARTS = 8
 
 
 class Enough(BaseException):
     """The steps that were asked for are done. It passes through `except Exception`."""
+
+
+def only_watches(hook: Hook) -> Hook:
+    """Tells badgrad's fused layers that they may go round this hook."""
+    vars(hook)["only_watches"] = True
+    return hook
 
 
 class Hooks:
@@ -92,6 +99,7 @@ class Hooks:
     def is_elsewhere(self) -> bool:
         return threading.get_ident() != self.thread or private.is_transformed()
 
+    @only_watches
     def forward_begins(self, module: nn.Module, args: Any) -> None:
         if is_compiling() or self.is_elsewhere():
             return
@@ -106,6 +114,7 @@ class Hooks:
         if run.closely:
             self.emit("forward_begins", call)
 
+    @only_watches
     def forward_ends(self, module: nn.Module, args: Any, *rest: Any) -> None:
         if is_compiling() or threading.get_ident() != self.thread:
             return
