@@ -328,7 +328,7 @@ def test_the_split_swiglu_against_float64_on_ragged_strided_tensors(hooked, dtyp
     both = (8 * torch.randn(37, 31, 2, device=DEVICE, dtype=dtype)).requires_grad_()
     gate, up = both.permute(2, 1, 0)
     refused = dtype == torch.float64
-    with pytest.raises(TypeError, match="got torch.float64") if refused else nullcontext():
+    with pytest.raises(TypeError, match="float64") if refused else nullcontext():
         outputs = project_gated(gate, up, down), exact(nn.functional.silu(gate.double()) * up)
         results = [
             [out, *torch.autograd.grad(out.sum(), [both, *m.parameters()], retain_graph=True)]

@@ -82,7 +82,12 @@ def liger(model: nn.Module) -> Callable[..., Any]:
         changes = {k: v for k, v in vars(modeling_llama).items() if stock.get(k) is not v}
     finally:
         vars(modeling_llama).update(stock)
-    return patch.multiple(modeling_llama, **changes)(lambda **batch: model(**batch))
+
+    def forward(**batch: Tensor) -> Any:
+        with patch.multiple(modeling_llama, **changes):
+            return model(**batch)
+
+    return forward
 
 
 def work(case: Case) -> int:
