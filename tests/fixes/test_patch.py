@@ -278,13 +278,14 @@ def saved_bytes(model, batch):
     return sum(storage.nbytes() for at, storage in storages.items() if at not in weights)
 
 
-@pytest.mark.parametrize(("vocabulary", "share"), [(500, 0.75), (8000, 0.3)])
-def test_it_keeps_less(vocabulary, share):
-    width = 64 if vocabulary == 500 else 16
-    models = pair(vocab_size=vocabulary, hidden_size=width, intermediate_size=7 * width // 2)
-    stock, patched = (
-        saved_bytes(model, make_batch(4, width if width > 16 else 40)) for model in models
-    )
+@pytest.mark.parametrize(
+    ("vocabulary", "width", "hidden", "length", "share"),
+    [(500, 64, 224, 64, 0.75), (500, 64, 128, 8, 0.75), (8000, 16, 56, 40, 0.3)],
+)
+def test_it_keeps_less(vocabulary, width, hidden, length, share):
+    sizes = {"hidden_size": width, "intermediate_size": hidden, "head_dim": width // 2}
+    models = pair(vocab_size=vocabulary, **sizes)
+    stock, patched = (saved_bytes(model, make_batch(4, length)) for model in models)
     assert patched < share * stock
 
 

@@ -7,12 +7,13 @@ from torch import Tensor, nn
 
 from badgrad.fixes.causal_loss import causal_loss
 from badgrad.fixes.hooks import hooks_on
+from badgrad.fixes.lean_norm import LeanNorm
 from badgrad.fixes.split_swiglu import project_gated
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# The package under transformers.models, and the prefix of its ForCausalLM and MLP classes.
-# A family belongs here if its logits go from `lm_head` straight to the loss, and its MLP is
+# The package under transformers.models, and the prefix of its classes. A family belongs here if
+# its logits go from `lm_head` straight to the loss, its RMSNorm is Llama's, and its MLP is
 # down_proj(act_fn(gate_proj(x)) * up_proj(x)).
 FAMILIES = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "qwen3": "Qwen3"}
 SILUS = ("transformers.activations.SiLUActivation", "torch.nn.modules.activation.SiLU")
@@ -52,6 +53,14 @@ class MlpForward(FusedForward):
         if not mlp.training or not untouched or hooks_on(activation):
             return type(mlp).forward(mlp, x)
         return project_gated(mlp.gate_proj(x), mlp.up_proj(x), mlp.down_proj)
+
+
+class NormForward(FusedForward):
+    def __call__(self, hidden_states: Tensor) -> Any:
+        norm = self.module
+        if not norm.training:
+            return type(norm).forward(norm, hidden_states)
+        return LeanNorm.apply(hidden_states, norm.weight, norm.variance_epsilon)
 
 
 class WithoutLogits:
@@ -113,6 +122,12 @@ def is_patched(model: nn.Module) -> bool:
     return isinstance(inspect.unwrap(getattr(model, forward_slot(model))), ModelForward)
 
 
+def stock_parts(model: nn.Module, suffix: str) -> list[Any]:
+    """The modules of the model's own family with that name, whose forward is untouched."""
+    name = class_name(model).removesuffix("ForCausalLM") + suffix
+    return [m for m in model.modules() if class_name(m) == name and has_stock_forward(m)]
+
+
 def find_mlps(model: nn.Module) -> list[Any]:
     """The MLPs to fuse. Raises for a model that cannot be patched, before any change."""
     stems = [f"transformers.models.{key}.modeling_{key}.{FAMILIES[key]}" for key in FAMILIES]
@@ -126,12 +141,7 @@ def find_mlps(model: nn.Module) -> list[Any]:
             f"{refusal}: its forward has already been replaced. Patch before "
             "accelerator.prepare, and do not combine it with Liger's patch."
         )
-    mlp_name = name.removesuffix("ForCausalLM") + "MLP"
-    mlps: list[Any] = [
-        module
-        for module in model.modules()
-        if class_name(module) == mlp_name and has_stock_forward(module)
-    ]
+    mlps = stock_parts(model, "MLP")
     for mlp in mlps:
         if class_name(mlp.act_fn) not in SILUS:
             raise ValueError(
@@ -151,6 +161,8 @@ def patch(model: Model) -> Model:
     inner = unwrap(model)
     for mlp in find_mlps(inner):
         setattr(mlp, forward_slot(mlp), MlpForward(mlp))
+    for norm in stock_parts(inner, "RMSNorm"):
+        setattr(norm, forward_slot(norm), NormForward(norm))
     if not is_patched(inner):
         setattr(inner, forward_slot(inner), ModelForward(inner))
     return model
