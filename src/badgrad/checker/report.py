@@ -43,7 +43,7 @@ class Report:
     _notes: list[str] = field(default_factory=list)
     _not_applicable: dict[str, str] = field(default_factory=dict)
     _compared: list[str] = field(default_factory=list)
-    _tool: str = "badgrad.check"
+    _heading: str = "badgrad.check: "
 
     @property
     def ok(self) -> bool:
@@ -65,7 +65,7 @@ class Report:
         verdict = f"{count or 'no'} finding{'' if count == 1 else 's'}"
         if self._doubts and not count:
             verdict = "not ok, although nothing was found"
-        parts = [f"{self._tool}: {verdict}", *findings]
+        parts = [f"{self._heading}{verdict}", *findings]
         parts += _section("Why the check falls short:", self._doubts)
         parts += [f"Expected, and accepted: {finding!r}" for finding in self._accepted]
         parts += [f"In PyTorch itself, and not counted: {f!r}" for f in self._stock]

@@ -77,7 +77,7 @@ class Watch:
             _passed=[r.name for r in self._rules if r.name not in findings | untried],
             _doubts=doubts + [NO_STEP] * (not self._hooks.finished_steps),
             _notes=[f"{name}: {text}" for name, text in self._run.notes.items()],
-            _tool=f"badgrad watch, after {self._hooks.finished_steps} steps",
+            _heading=f"badgrad watch, after {self._hooks.finished_steps} steps: ",
         )
 
 
