@@ -3,6 +3,8 @@
 import os
 import re
 import signal
+import subprocess
+import sys
 import time
 import traceback
 import warnings
@@ -22,7 +24,7 @@ from badgrad.press.book import Book
 from badgrad.press.catalogue import read_catalogue
 from badgrad.press.logs import tighten, wording_pattern
 from badgrad.reader.ranks import run_ranks
-from support import ROOT
+from support import ROOT, environment
 
 WORDINGS = [w for error in read_catalogue(Book(ROOT)).errors for w in error.wordings]
 
@@ -281,11 +283,8 @@ ELSEWHERE = {
         "overflow detected",
         "It looks like your Lightning",
     ],
-    "it depends on a signal's timing, or on the network": [
-        "Unexpected bus error",
-        "Connection",
-    ],
 }
+DYING = ["Connection closed", "Connection reset", "Unexpected bus error"]
 
 
 def said_by(action):
@@ -410,7 +409,20 @@ def test_two_ranks_raise_them():
         assert_says(start, text)
 
 
+def test_dying_processes_raise_them(tmp_path):
+    command = [sys.executable, ROOT / "tests/press/dying_processes.py", tmp_path]
+    settings = environment(GLOO_SOCKET_IFNAME="lo")
+    done = subprocess.run(command, capture_output=True, text=True, env=settings, timeout=300)
+    for start in DYING:
+        assert_says(start, done.stderr)
+
+
 def test_every_wording_is_raised_or_excused():
-    starts = (*ALONE, *TOGETHER, *(start for group in ELSEWHERE.values() for start in group))
+    starts = (
+        *ALONE,
+        *TOGETHER,
+        *DYING,
+        *(start for group in ELSEWHERE.values() for start in group),
+    )
     assert [wording for wording in WORDINGS if not wording.startswith(starts)] == []
     assert [s for s in starts if not any(wording.startswith(s) for wording in WORDINGS)] == []
