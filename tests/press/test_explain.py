@@ -33,6 +33,11 @@ PREFIXES = [
     "2026-01-02T03:04:05.678Z ",
     "(Worker pid=12) ",
     "│ ",
+    "[pod/trainer-worker/main] ",
+    "[1,mpirank:0,algo-1]<stderr>:",
+    "Jan  2 03:04:05 workstation python[812]: ",
+    "localhost: ",
+    "trainer  | ",
 ]
 
 
@@ -112,6 +117,17 @@ def test_decoration_changes_nothing(
 def test_json_and_windows_paths_change_nothing(saved):
     for log in LOGS:
         assert answer(saved(log)) == answer(log), log
+
+
+@pytest.mark.parametrize("prefix", PREFIXES)
+def test_a_prefix_inside_a_wrapped_message(prefix):
+    assert (
+        slugs("".join(f"{prefix}{line}\n" for line in textwrap.wrap(IN_PLACE, 24))) == WRITTEN
+    )
+
+
+def test_a_row_of_a_table_is_not_taken_for_a_prefix():
+    assert slugs("step | 40\nloss | nan\n") == slugs("step 40, loss: nan") != []
 
 
 def test_stray_bytes_inside_a_word():

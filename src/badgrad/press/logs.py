@@ -13,10 +13,14 @@ BEFORE, AFTER = 6000, 1500
 
 _PREFIXES = [
     r"\[(?=[^\]\[\n]{0,60}(?:\d|info|warn|error|std))[^\]\[\n]{1,70}\]:?",  # [rank3]:
+    r"\[pod/[^\]\[\n]{1,150}\]",  # kubectl
+    r"<std(?:out|err)>:",  # mpirun, Horovod, SageMaker
+    r"[a-z]{3} [ \d]\d [\d:]{8} [\w.-]{1,64} [\w./-]{1,40}(?:\[\d{1,8}\])?:",  # syslog
     r"\([^()\n]{0,60}pid=[^()\n]{1,40}\)",  # Ray
     r"\d{4}-\d\d-\d\d[t ][\d:.,+]{5,24}z?",
     r"(?:- [\w.]{1,40} - )?(?:info|warning|error|debug)(?::[\w.]{1,40}:|:| +-| +\|)",
-    r"(?:[a-z][\w.-]{0,30})?\d(?::(?= )| +\|)",  # Slurm, pdsh, Docker Compose
+    r"(?:(?:[a-z][\w.-]{0,62})?\d|localhost)(?::(?= )| +\|)",  # Slurm, pdsh, Docker Compose
+    r"[\w.-]{1,63} +\|(?! *-?(?:nan|inf)\b)",  # A named container, but not a table's row.
     r"e(?=  )",  # pytest
     r"[|>#%]",
 ]
