@@ -1,6 +1,7 @@
 """Watching changes nothing, keeps nothing, and survives its own failures."""
 
 import gc
+import sys
 import tracemalloc
 import weakref
 from contextlib import nullcontext
@@ -68,13 +69,14 @@ def test_no_activation_or_model_is_kept_and_memory_does_not_grow():
         for _ in range(3):
             train(model, optimizer, 64)
             gc.collect()
+            sys._clear_type_cache()  # It keeps thousands of the names that torch looks up.
             sizes.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
         weight = weakref.ref(model[0].weight)
         del model, optimizer
         gc.collect()
         assert weight() is None
-    assert sizes[2] - sizes[1] < 5000
+    assert sizes[2] - sizes[1] < 1000
 
 
 def test_every_hook_is_removed_after_an_error():
