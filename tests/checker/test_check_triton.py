@@ -82,6 +82,19 @@ def test_the_interpreter_is_left_as_it_was():
 
 
 @interpreted
+def test_a_kernel_compiled_after_an_interpreted_one_would_see_the_real_libdevice():
+    real, seen = (libdevice.tanh, rsqrt), set()
+
+    def squash_and_look(x):
+        out = squash(x)
+        seen.add((libdevice.tanh, rsqrt))
+        return out
+
+    badgrad.check(squash_and_look, torch.randn(16), probes=["writes"])
+    assert seen == {real}
+
+
+@interpreted
 def test_bfloat16_is_named_as_what_the_interpreter_lacks():
     def negate(x):  # It only copies.
         copy_kernel[(1,)](x, out := torch.empty_like(x))

@@ -3,7 +3,6 @@
 Everything patched here is private to Triton, and is put back when the check ends.
 """
 
-import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from badgrad.checker.libdevice import stand_in
+from badgrad.checker.libdevice import standing_in
 from badgrad.checker.nested import tensors_in
 
 
@@ -136,8 +135,7 @@ def _behave_as_a_gpu(interpreter: Any, patches: ExitStack) -> None:
     from triton.runtime.autotuner import Autotuner
 
     convert, patch_tensor = interpreter._implicit_cvt, interpreter._patch_lang_tensor
-    rewrite, bench = interpreter.InterpretedFunction.rewrite, Autotuner._bench
-    supplied: set[int] = set()
+    run, bench = interpreter.InterpretedFunction.run, Autotuner._bench
 
     def floats_as_scalars(argument: Any) -> Any:
         if not isinstance(argument, float):
@@ -150,24 +148,9 @@ def _behave_as_a_gpu(interpreter: Any, patches: ExitStack) -> None:
         # Triton 3.6 calls int() on a loop bound's array of one, which NumPy 2.4 refuses.
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
-    def supply_libdevice(names: dict[str, Any]) -> None:
-        if id(names) not in supplied:
-            supplied.add(id(names))
-            for name, value in list(names.items()):
-                is_extern = inspect.isfunction(value) and value.__module__.endswith(
-                    ".libdevice"
-                )
-                if is_extern and value.__module__.startswith("triton."):
-                    names[name] = stand_in(value.__name__)
-                    patches.callback(names.__setitem__, name, value)
-
-    def with_libdevice(kernel: Any) -> Any:
-        supply_libdevice(kernel.fn.__globals__)  # It may have imported functions by name.
-        for name, module in list(sys.modules.items()) if id(kernel) not in supplied else ():
-            if name.startswith("triton.") and name.endswith(".libdevice"):
-                supply_libdevice(vars(module))
-        supplied.add(id(kernel))
-        return rewrite(kernel)
+    def with_libdevice(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        with standing_in(interpreter):
+            return run(kernel, *args, **kwargs)
 
     def untimed(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(tuner.fn, interpreter.InterpretedFunction) or _wraps(
@@ -179,7 +162,7 @@ def _behave_as_a_gpu(interpreter: Any, patches: ExitStack) -> None:
     for target, name, replacement in (
         (interpreter, "_implicit_cvt", floats_as_scalars),
         (interpreter, "_patch_lang_tensor", with_loop_bounds),
-        (interpreter.InterpretedFunction, "rewrite", with_libdevice),
+        (interpreter.InterpretedFunction, "run", with_libdevice),
         (Autotuner, "_bench", untimed),
     ):
         patches.enter_context(patch.object(target, name, replacement))

@@ -1,8 +1,12 @@
 """CUDA's mathematical functions, for Triton's interpreter, which has none of them."""
 
+import inspect
 import math
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -39,7 +43,35 @@ AS_IN_NUMPY = {
 FUNCTIONS |= {name: getattr(np, name) for name in AS_IN_NUMPY}
 
 
-def stand_in(name: str) -> Callable[..., Any]:
+@contextmanager
+def standing_in(interpreter: Any) -> Iterator[None]:
+    """For one interpreted launch only, since Triton's compiler refuses a stand-in."""
+    rewrite, supplied = interpreter.InterpretedFunction.rewrite, set()
+
+    def supply(names: dict[str, Any]) -> None:
+        if id(names) not in supplied:
+            supplied.add(id(names))
+            for name, value in list(names.items()):
+                if inspect.isfunction(value) and _is_libdevice(value.__module__ or ""):
+                    names[name] = _stand_in(value.__name__)
+                    patches.callback(names.__setitem__, name, value)
+
+    def rewrite_supplied(kernel: Any) -> Any:
+        supply(kernel.fn.__globals__)  # It may have imported functions by name.
+        return rewrite(kernel)
+
+    with ExitStack() as patches:
+        for name in filter(_is_libdevice, list(sys.modules)):
+            supply(vars(sys.modules[name]))
+        with patch.object(interpreter.InterpretedFunction, "rewrite", rewrite_supplied):
+            yield
+
+
+def _is_libdevice(module: str) -> bool:
+    return module.startswith("triton.") and module.endswith(".libdevice")
+
+
+def _stand_in(name: str) -> Callable[..., Any]:
     plain = name.removeprefix("fast_").removesuffix("f") if name.startswith("fast_") else name
 
     def compute(*args: Any, **_: Any) -> Any:
