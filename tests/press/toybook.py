@@ -80,8 +80,11 @@ class ToyBook:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            # A shell's background job ignores Ctrl-C, and so would its children.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            # A background job ignores Ctrl-C, and nohup a hang-up. So would their children.
+            preexec_fn=lambda: [
+                signal.signal(ignored, signal.SIG_DFL)
+                for ignored in (signal.SIGINT, signal.SIGHUP)
+            ],
         )
 
     def badgrad(self, *args, status=0, **variables):
