@@ -121,10 +121,11 @@ def test_a_module_that_shields_its_buffer_passes():
     assert not chapters(Shielding(Rotary()), at(5000), "low_precision")
 
 
-def test_a_float64_gradient_is_held_to_float64_on_every_device():
+@pytest.mark.parametrize("error", [1e-3, 1e-5])
+def test_a_float64_gradient_is_held_to_float64_on_every_device(error):
     class SlightlyWrong(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: 2 * x)
-        backward = staticmethod(lambda ctx, grad: 2.002 * grad)
+        backward = staticmethod(lambda ctx, grad: 2 * (1 + error) * grad)
 
     x = torch.randn(4, 8, dtype=torch.float64, device=DEVICE, requires_grad=True)
     assert not badgrad.check(SlightlyWrong.apply, (x,), reference=lambda x: 2 * x).ok

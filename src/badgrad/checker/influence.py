@@ -52,7 +52,7 @@ class Influence(Mode):
         for tensor in tensors:
             self.marks[_memory(tensor)] = self.of(tensor).union(marks)
 
-    def take(self, tensor: Tensor, mark: str) -> bool:
+    def take(self, tensor: Tensor, mark: str | torch.dtype) -> bool:
         """Whether the tensor had the mark, which goes no further."""
         had = self.of(tensor)
         self.marks[_memory(tensor)] = had - {mark}

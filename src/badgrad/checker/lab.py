@@ -61,7 +61,10 @@ class Lab:
                 for g in generators()
             )
             nodes = graph_nodes(forward.outputs)
-            results = subject.finish(forward)
+            upstream = subject.upstream(forward)
+            for gradient in upstream.values():  # We draw it in float32; the code does not.
+                influence.take(gradient, torch.float32)
+            results = subject.finish(forward, upstream)
         self.ops = influence.ops
         self.marks: dict[str, Marks] = {
             name: influence.of(tensor)
