@@ -95,6 +95,23 @@ def test_torchaos_fp8_training():
     assert report.ok, report
 
 
+def test_a_nan_from_outside_the_domain_names_that_cause():
+    pool, negative = torch.nn.LPPool1d(1.5, 2), -torch.ones(1, 3, 4, device=DEVICE)
+    report = badgrad.check(pool, negative, probes=["finite"])
+    assert found_by(report) == {"finite"}, report
+    assert "power of a negative number" in " ".join(str(report).split())
+
+
+def test_a_weight_behind_relus_that_are_off_names_that_cause():
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(2, 64, bias=False), torch.nn.ReLU(), torch.nn.Linear(64, 4)
+    model = torch.nn.Sequential(torch.nn.Sigmoid(), *layers).to(DEVICE)
+    torch.nn.init.uniform_(layers[0].weight, -1.0, -0.1)
+    report = badgrad.check(model, torch.randn(8, 2, device=DEVICE), probes=["dead_weight"])
+    assert found_by(report) == {"dead_weight"}, report
+    assert "ReLUs that are all off" in " ".join(str(report).split())
+
+
 QUICK = (
     "BatchNorm2d", "CTCLoss", "Conv2d", "CrossEntropyLoss", "Embedding", "GroupNorm", "LSTM",
     "MaxPool2d", "MultiheadAttention", "RMSNorm", "TransformerEncoderLayer",

@@ -16,7 +16,8 @@ MOST_SUSPECTS = 12
 BIAS = re.compile(r"bias|beta|shift|(^|[._])b_?\w?$", re.IGNORECASE)
 CHOOSES = (
     "It changes the output only through a choice, such as an argmax, a comparison, or a single "
-    "weight that is divided by its own sum. So it never learns."
+    "weight that is divided by its own sum, and so it never learns. Or it feeds ReLUs that are "
+    "all off on both examples, and it learns only from data that turns one on."
 )
 CANCELS = "Its effect cancels, as in a softmax or a norm over one element. So it never learns."
 STUCK = "It starts at zero, and so does what multiplies it, so neither ever gets a gradient."

@@ -74,7 +74,10 @@ def finite(lab: Lab) -> None:
     outputs = {name: t for name, t in lab.plain.items() if name.startswith("output")}
     lab.count(outputs)
     with lab.trying("a plain call, on values that hold no NaN"):
-        cause = "0 / 0, inf - inf or 0 * inf, as in a mean or a softmax of nothing."
+        cause = (
+            "0 / 0, inf - inf or 0 * inf, as in a mean or a softmax of nothing. Or a log, a "
+            "root or a fractional power of a negative number."
+        )
         lab.found({name: math.inf for name, t in outputs.items() if has_nan(t)}, cause, MASKS)
 
 
