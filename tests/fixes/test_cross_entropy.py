@@ -150,21 +150,6 @@ def test_an_ignored_row_is_not_read():
     assert not grad[1].any()
 
 
-@pytest.mark.parametrize("bad", [-1, 37, 2**32, 2**32 + 5, -(2**62)])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_a_target_out_of_range_gives_nan(bad, weighted):
-    logits, target = batch(2)
-    target[1] = bad
-    weight = torch.ones(37, device=DEVICE) if weighted else None
-    loss, grad = loss_and_grad(
-        badgrad.cross_entropy, logits, target, weight=weight, reduction="none"
-    )
-    assert loss.isnan().tolist() == [False, True]
-    assert grad[0].isfinite().all()
-    assert grad[1].isnan().all()
-    assert badgrad.cross_entropy(logits, target, weight=weight, label_smoothing=1.0).isnan()
-
-
 def test_byte_targets():
     logits, target = batch()
     assert_matches_float64(logits, target.byte())

@@ -128,15 +128,6 @@ def test_no_row_counts(rows, reduction):
     torch.testing.assert_close(ours, theirs, equal_nan=True)
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
-@pytest.mark.parametrize("bad", [-1, 37, 2**32])
-def test_a_target_out_of_range_gives_nan(bad, reduction):
-    tensors, target = batch(2, 1)
-    target[1] = bad
-    found = results(badgrad.linear_cross_entropy, tensors, target, reduction=reduction)
-    assert all(tensor.isnan().any() for tensor in found)
-
-
 @pytest.mark.parametrize("class_weight", [1e-6, 1.0, 1e6])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_autocast_with_a_loss_scale(dtype, class_weight):

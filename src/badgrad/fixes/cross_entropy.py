@@ -58,7 +58,7 @@ def cross_entropy(
     """`F.cross_entropy` for (N, V) logits and (N,) class indices.
 
     The loss has the dtype of the logits, or float32 under autocast. No tensor that anything
-    else can see is ever written. A target out of range makes its loss and gradient NaN.
+    else can see is ever written. A target out of range raises, as in PyTorch.
     """
     check_tensors(logits, target, weight)
     check_options(ignore_index, reduction, label_smoothing)

@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from badgrad.fixes.launch import launch_device
+from badgrad.fixes.loss_arguments import assert_in_bounds
 
 # In the loops, exp2(x * LOG2_E) saves the three instructions that exp spends on denormals.
 LOG2_E = tl.constexpr(1.4426950408889634)
@@ -99,7 +100,7 @@ def log1p(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def forward_kernel(
     logits_ptr: tl.tensor, target_ptr: tl.tensor, weight_ptr: tl.tensor,
-    weight_sum_ptr: tl.tensor, loss_ptr: tl.tensor, stats_ptr: tl.tensor,
+    weight_sum_ptr: tl.tensor, loss_ptr: tl.tensor, stats_ptr: tl.tensor, valid_ptr: tl.tensor,
     row_stride: tl.tensor, n_classes: tl.tensor, ignore_index: tl.tensor, smoothing: tl.tensor,
     SMOOTH: tl.constexpr, LANES: tl.constexpr, VECTOR: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -108,10 +109,11 @@ def forward_kernel(
     target = tl.load(target_ptr + row)
     if target == ignore_index:
         return  # The row's loss and statistics stay zero.
-    # Raising for a bad target would take a host sync, so its loss and gradient are NaN instead.
-    in_range = (target >= 0) & (target < n_classes)
-    target = tl.where(in_range, target, 0).to(tl.int32)
-    target_weight = tl.where(in_range, load_weights(weight_ptr, target, in_range), float("nan"))
+    if (target < 0) | (target >= n_classes):
+        tl.store(valid_ptr, 0)  # The launcher raises for this.
+        return
+    target = target.to(tl.int32)
+    target_weight = 1.0 if weight_ptr is None else tl.load(weight_ptr + target)
     target_logit = tl.load(logits_ptr + row * row_stride + target).to(tl.float32)
 
     row_max, rest, gap = scan_row(
@@ -205,12 +207,14 @@ def launch_forward(
     """(N, V) logits with unit column stride in; (N,) losses and (N, 4) statistics out."""
     loss, stats = allocate_rows(logits)
     weight_sum = weight.sum() if weight is not None and smoothing > 0 else None
+    valid = target.new_ones(())
     with launch_device(forward_kernel, logits):
         forward_kernel[(len(logits),)](
-            logits, target, weight, weight_sum, loss, stats,
+            logits, target, weight, weight_sum, loss, stats, valid,
             logits.stride(0), logits.shape[1], ignore_index, smoothing,
             SMOOTH=smoothing > 0, **tiling(logits),
         )  # fmt: skip
+    assert_in_bounds(valid, target, logits.shape[1], ignore_index)
     return loss, stats
 
 

@@ -9,6 +9,8 @@ import torch
 import triton
 from torch import Tensor
 
+from badgrad.measure.interpreter import loop_bounds
+
 
 def launch_device(kernel: object, tensor: Tensor) -> AbstractContextManager[object]:
     """A context in which `kernel` runs on the device of `tensor`, or an error that says how."""
@@ -33,7 +35,7 @@ def interpreted_launch() -> Iterator[None]:
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), loop_bounds():
             yield
     finally:
         gc.collect(0)

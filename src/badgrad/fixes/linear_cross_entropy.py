@@ -116,7 +116,10 @@ class HeadLoss(torch.autograd.Function):
         loss, stats, *grads = run_chunks(
             hidden, head, wants, ctx.dtypes[1], bias, target, weight, ones, *ctx.options
         )[1:]
-        ctx.save_for_backward(*(grads if ctx.early else (hidden, head, bias, target, weight)))
+        if ctx.early:
+            ctx.save_for_backward((target != ignore_index).any(), *grads)
+        else:
+            ctx.save_for_backward(hidden, head, bias, target, weight)
         ctx.mark_non_differentiable(stats)
         return loss.sum() if summed else loss, stats
 
@@ -125,8 +128,10 @@ class HeadLoss(torch.autograd.Function):
         refuse_double_backward()
         wants = list(ctx.needs_input_grad[:3])
         if ctx.early:
-            grads, scale = [grad.detach() for grad in ctx.saved_tensors], grad_loss
+            has_labels, *grads = [saved.detach() for saved in ctx.saved_tensors]
             release_saved_tensors(ctx)
+            # With no label the gradients are zero, though a sum divided by 0 sends infinity.
+            scale = torch.where(has_labels, grad_loss, 0.0)
         else:
             hidden, head, bias, target, weight = ctx.saved_tensors
             per_row, scale = grad_loss.expand(target.shape), grad_loss.new_ones(())

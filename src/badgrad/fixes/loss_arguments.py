@@ -38,6 +38,19 @@ def check_tensors(logits: Tensor, target: Tensor, weight: Tensor | None) -> None
         raise ValueError("weight requires a gradient but gets none; pass weight.detach()")
 
 
+def assert_in_bounds(valid: Tensor, target: Tensor, n_classes: int, ignore_index: int) -> None:
+    """Fail as PyTorch does if `valid` is zero: IndexError, or on CUDA a device-side assert."""
+    rule = f"A target must be from 0 to {n_classes - 1}, or ignore_index ({ignore_index})."
+    try:
+        # Private, but the only check that a GPU makes by itself, with Python not waiting.
+        torch._assert_async(valid, f"badgrad's cross entropy: target out of bounds. {rule}")
+    except RuntimeError:
+        if not target.is_cpu:
+            raise
+        outside = ((target < 0) | (target >= n_classes)) & (target != ignore_index)
+        raise IndexError(f"Target {int(target[outside][0])} is out of bounds. {rule}") from None
+
+
 def check_options(ignore_index: int, reduction: str, label_smoothing: float) -> None:
     if not isinstance(ignore_index, Integral):
         raise TypeError(f"ignore_index must be an integer, got {ignore_index!r}")

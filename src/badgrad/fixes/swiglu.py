@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch._subclasses import FakeTensor
 
 from badgrad.fixes.hooks import hooks_on
 from badgrad.fixes.ownership import is_sole_owner, release_saved_tensors
@@ -98,9 +99,15 @@ def is_plain_linear(layer: nn.Module) -> bool:
         type(layer).forward is nn.Linear.forward
         and "forward" not in vars(layer)
         and not hooks_on(layer)
-        # A quantised or distributed weight has a product of its own.
-        and not any(hasattr(p, "__tensor_flatten__") for p in layer.parameters())
+        and has_plain_weights(layer)
     )
+
+
+def has_plain_weights(layer: nn.Module) -> bool:
+    """A tensor subclass, such as a quantised weight, may have a product of its own."""
+    # A replica of nn.DataParallel holds its weights as attributes.
+    weights = [*layer.parameters(), vars(layer).get("weight"), vars(layer).get("bias")]
+    return all(w is None or type(w) in (Tensor, nn.Parameter, FakeTensor) for w in weights)
 
 
 def check_input(x: Tensor, in_features: int, w12: nn.Module) -> None:
