@@ -270,6 +270,7 @@ for before, after, rerun in cases:
     assert all(map(torch.equal, grads, exact))
     assert gathers == plain_gathers > 0 and keys == plain_keys
     assert matmuls - plain_matmuls == rerun
+dist.barrier()  # A rank that left early would cut off the other's last messages.
 dist.destroy_process_group()
 print("passed")
 """

@@ -16,9 +16,11 @@ from badgrad.fixes.split_swiglu import project_gated
 from badgrad.reader.expect import relative_error
 from badgrad.reader.ranks import run_ranks
 from patched_models import make_batch, node_names, pair, stock_model, train_on_ranks
-from support import DEVICE
+from support import DEVICE, lacking
 
 transformers, peft = pytest.importorskip("transformers"), pytest.importorskip("peft")
+
+pytestmark = pytest.mark.filterwarnings("ignore:badgrad.patch")  # See test_patch_notices.py.
 
 FUSED = {"HeadLoss", "SaveProduct"}
 WRAPPED = {"RowLosses", "Product"}
@@ -63,11 +65,23 @@ def test_the_keywords_of_the_stock_forward(options):
     assert_same_step(*pair(mlp_bias=True), **options)
 
 
-def test_a_microbatch_with_no_label_adds_nothing():
-    batch = make_batch() | {"num_items_in_batch": 5}
+@pytest.mark.parametrize("count", [5, 0, torch.tensor(0), None], ids=repr)
+def test_a_batch_with_no_label_adds_nothing(count):
+    batch = make_batch() | {"num_items_in_batch": count}
     batch["labels"].fill_(-100)
-    loss, grads = step(pair()[1], batch)
-    assert loss == 0 and not any(grad.any() for grad in grads)
+    (expected, _), (loss, grads) = (step(model, batch) for model in pair())
+    assert_close(loss, expected, equal_nan=True)
+    assert not any(grad.any() for grad in grads)
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="it would end the CUDA context")
+@pytest.mark.parametrize("length", [4, 16])
+def test_a_label_outside_the_vocabulary_raises(length):
+    batch = make_batch(length=length)
+    batch["labels"][1, 2] = 100
+    for model in pair():
+        with pytest.raises(IndexError, match="Target 100 is out of bounds"):
+            model(**batch)
 
 
 @pytest.mark.parametrize("length", [4, 16])
@@ -101,12 +115,16 @@ def test_compile_makes_one_graph():
 
 
 def test_what_the_outputs_hold():
+    from accelerate.utils import convert_to_fp32
+
     (stock, patched), batch = pair(), make_batch()
     ids, expected = batch["input_ids"], stock(**batch)
     assert patched(**batch).logits is None
     assert_close(patched(ids, None, None, None, None, batch["labels"]).loss, expected.loss)
-    assert_close(patched(**batch, return_dict=False), (expected.loss,))
-    assert len(patched(**batch, output_hidden_states=True).hidden_states) == 3
+    assert_close(patched(**batch, return_dict=False), (expected.loss, None))
+    with_states = patched(**batch, output_hidden_states=True)
+    for output in with_states, convert_to_fp32(with_states), copy.copy(with_states):
+        assert output[1] is None and len(output[2]) == len(output.hidden_states) == 3
     assert_close(patched(ids).logits, expected.logits)
     assert torch.equal(patched.eval()(**batch).logits, expected.logits)
     generated = [m.generate(ids, max_new_tokens=4, use_cache=True) for m in (stock, patched)]
@@ -304,7 +322,10 @@ def test_ddp_and_fsdp2_on_two_ranks():
 
 def test_real_weights():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    try:
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    except OSError as error:
+        lacking(f"the network, to download {name} ({type(error).__name__})")
     stock = model.to(DEVICE).train()
     patched = badgrad.patch(copy.deepcopy(stock))
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)

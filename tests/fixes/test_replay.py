@@ -60,6 +60,7 @@ AFTER_FORWARD = {
     "eval": lambda block: block.eval(),
     "an attribute": lambda block: setattr(block, "gain", 2.0),
     "a write to a buffer": lambda block: block.shift.add_(1),
+    "a write through .data": lambda block: block.shift.data.add_(1),
     "a new buffer": lambda block: setattr(block, "shift", block.shift + 1),
     "a new parameter": lambda b: setattr(b.linear, "bias", nn.Parameter(b.linear.bias + 1)),
     "a new layer": lambda block: setattr(block, "drop", nn.Tanh()),
@@ -67,14 +68,15 @@ AFTER_FORWARD = {
 }
 
 
+@pytest.mark.parametrize("size", [8, 2**17])
 @pytest.mark.parametrize("change", AFTER_FORWARD)
-def test_a_change_after_the_forward_is_not_seen_and_not_lost(mode, change):
+def test_a_change_after_the_forward_is_not_seen_and_not_lost(mode, change, size):
     def program(block):
         loss = block(rows()).sum()
         AFTER_FORWARD[change](block)
         return loss
 
-    assert_as_without(mode, program)
+    assert_as_without(mode, program, buffer_size=size)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +85,10 @@ def test_a_change_after_the_forward_is_not_seen_and_not_lost(mode, change):
         (lambda block: block.shift.add_(1), 8),
         (lambda block: block.shift.add_(1), 2**17),
         (lambda block: block.shift.data.add_(1), 8),
+        (lambda block: block.shift.data.add_(1), 2**17),
+        (lambda block: setattr(block.shift, "data", block.shift + 1), 2**17),
+        (lambda block: block.linear.bias.data.add_(1), 8),
+        (lambda block: setattr(block.linear.bias, "data", block.linear.bias + 1), 8),
         (lambda block: setattr(block, "shift", block.shift + 1), 2**17),
         (lambda block: setattr(block, "gain", block.gain + 1), 8),
         (lambda block: block.linear.weight.detach().clamp_(-0.1, 0.1), 8),
@@ -90,6 +96,41 @@ def test_a_change_after_the_forward_is_not_seen_and_not_lost(mode, change):
 )
 def test_a_block_that_updates_its_own_state_does_so_once(mode, before, size):
     assert_as_without(mode, lambda block: block(rows(), before=before).sum(), buffer_size=size)
+
+
+@pytest.mark.parametrize("kind", ["buffer", "attribute", "frozen", "trained"])
+def test_a_moving_average_that_is_read_and_then_written_through_data(mode, kind):
+    def prepare(block):
+        codes = torch.randn(2**14, 8, device=DEVICE)
+        if kind == "buffer":
+            block.register_buffer("codes", codes)
+        else:
+            block.codes = (
+                codes if kind == "attribute" else nn.Parameter(codes, kind == "trained")
+            )
+
+        def quantise(_, __, output):
+            output = (output * block.codes[:4].clone()).sin()
+            block.codes.data.mul_(0.5)
+            return output
+
+        block.linear.register_forward_hook(quantise)
+
+    outcomes = []
+    for each in "none", mode:
+        block = block_on_the_device(each, prepare)
+        (block(rows()) * block(rows())).sum().backward()
+        outcomes.append([block.codes, *(p.grad for p in block.parameters())])
+    torch.testing.assert_close(*outcomes)
+    assert "data" not in vars(nn.Parameter)
+
+
+def test_batch_norm_with_many_features_updates_once(mode):
+    plain = nn.ModuleList([nn.BatchNorm1d(2**17, device=DEVICE)])
+    checkpointed, x = checkpoint_blocks(copy.deepcopy(plain), mode), rows().repeat(1, 2**14)
+    for model in plain, checkpointed:
+        model[0](x).square().sum().backward()
+    torch.testing.assert_close(checkpointed.state_dict(), plain.state_dict())
 
 
 @pytest.mark.parametrize("apply", [parametrizations.spectral_norm, nn.utils.spectral_norm])
@@ -153,12 +194,11 @@ def test_adapters_that_are_switched_off_before_backward(mode):
     ("written", "message"),
     [
         (lambda block, extra: block.linear.bias, r"Linear\.bias of shape \(8,\), was modified"),
-        (lambda block, extra: block.shift, r"Block\.shift of shape \(131072,\), was modified"),
         (lambda block, extra: extra, "modified by an inplace operation"),
     ],
 )
 def test_a_write_that_cannot_be_undone_is_refused(mode, written, message):
-    block, extra = block_on_the_device(mode, buffer_size=2**17), rows()
+    block, extra = block_on_the_device(mode), rows()
     loss = block(rows(), extras={"nested": extra}).sum()
     written(block, extra).detach().add_(1)
     with pytest.raises(RuntimeError, match=message):

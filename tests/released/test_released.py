@@ -1,4 +1,7 @@
-"""What was written against a release, or stored by it, still works. stored/ is from 520e280."""
+"""What was written against a release, or stored by it, still works.
+
+stored/patched*.pt are from 610fa95, and the rest of stored/ is from 520e280.
+"""
 
 import json
 import subprocess
@@ -17,8 +20,9 @@ from support import ROOT, environment
 HERE = Path(__file__).parent
 
 
-def test_the_program_runs_and_opens_its_state_dict_and_pickled_modules():
-    command = [sys.executable, HERE / "program.py", "open", HERE / "stored"]
+@pytest.mark.parametrize("program", ["program.py", "patched_program.py"])
+def test_the_program_runs_and_opens_its_state_dict_and_pickled_modules(program):
+    command = [sys.executable, HERE / program, "open", HERE / "stored"]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

@@ -10,7 +10,13 @@ from torch import Tensor, nn
 from badgrad.fixes.cross_entropy import cross_entropy
 from badgrad.fixes.hooks import hooks_on
 from badgrad.fixes.linear_cross_entropy import linear_cross_entropy
-from badgrad.fixes.swiglu import is_plain_linear
+from badgrad.fixes.notices import say_if_trained
+from badgrad.fixes.swiglu import has_plain_weights, is_plain_linear
+
+WHOLE_LOGITS = (
+    "the logits are made whole, because lm_head has an adapter, a hook or a weight of a "
+    "special class. The cross entropy is still fused."
+)
 
 
 def is_only_sharded(head: nn.Module) -> bool:
@@ -41,7 +47,7 @@ def float32_loss(x: Tensor) -> torch.autocast:
 
 
 def causal_loss(
-    head: nn.Module,
+    head: Any,
     hidden: Tensor,
     labels: Tensor,
     num_items_in_batch: Tensor | int | None = None,
@@ -64,11 +70,18 @@ def causal_loss(
             return loss
         return loss / (count.to(loss.device) if isinstance(count, Tensor) else count)
 
+    def from_logits(logits: Tensor) -> Tensor:
+        loss = reduced(cross_entropy, logits)
+        say_if_trained(head, loss, WHOLE_LOGITS)
+        return loss
+
     def fused(hidden: Tensor) -> Tensor:
+        if not has_plain_weights(head):  # Which shows only once FSDP has gathered them.
+            return from_logits(F.linear(hidden, head.weight, head.bias))
         return reduced(linear_cross_entropy, hidden, head.weight, bias=head.bias)
 
     if is_plain_linear(head):
         return fused(hidden)
     if is_only_sharded(head):
         return call_as(head, fused, hidden)  # type: ignore[no-any-return]
-    return reduced(cross_entropy, head(hidden))  # An adapter or a hook needs the real logits.
+    return from_logits(head(hidden))

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
+from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from badgrad.fixes.replay import Replay, holders_among
+from badgrad.fixes.stand_ins import StandIn, put_back, unbound
 
 MODES = ("none", "selective", "full")
 
@@ -103,33 +106,47 @@ def run_checkpointed(
     replay = Replay(holders_among([block, *others.values()]))
     first, again = policy() if policy else (nullcontext(), None)
     contexts: Any = first, Recomputation(replay, again)
-    output = checkpoint(run, *tensors, use_reentrant=False, context_fn=lambda: contexts)
-    replay.forward_ended()
-    return output
+    with replay.first_forward():
+        return checkpoint(run, *tensors, use_reentrant=False, context_fn=lambda: contexts)
 
 
-class CheckpointedForward:
+def checkpointed(
+    forward: Callable[..., Any], policy: Any, block: nn.Module, /, *args: Any, **kwargs: Any
+) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(block, *args, **kwargs)
+    # Hugging Face's caches have this method, under whichever name they are passed.
+    if any(hasattr(value, "get_seq_length") for value in (*args, *kwargs.values())):
+        raise ValueError(
+            "a checkpointed block got a key-value cache, which recomputing would fill "
+            "twice; train with use_cache=False"
+        )
+    return run_checkpointed(partial(forward, block), block, policy, (args, kwargs))
+
+
+class CheckpointedForward(StandIn):
     """Stands in for one block's `forward`. The module tree, and so every key, is unchanged."""
-
-    block: nn.Module | None = None  # An older pickle has only the bound method.
 
     def __init__(self, block: nn.Module, mode: str) -> None:
         self.block, self.__wrapped__ = block, block.forward
         selective = {"context_fn": attention_and_alternate_matmuls}
         self.options: dict[str, Any] = selective if mode == "selective" else {}
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        forward = self.__wrapped__
-        if not torch.is_grad_enabled():
-            return forward(*args, **kwargs)
-        # Hugging Face's caches have this method, under whichever name they are passed.
-        if any(hasattr(value, "get_seq_length") for value in (*args, *kwargs.values())):
-            raise ValueError(
-                "a checkpointed block got a key-value cache, which recomputing would fill "
-                "twice; train with use_cache=False"
-            )
-        block = getattr(forward, "__self__", None) if self.block is None else self.block
-        return run_checkpointed(forward, block, self.options.get("context_fn"), (args, kwargs))
+    @property
+    def __self__(self) -> Any:
+        return self.block
+
+    def function(self) -> Callable[..., Any]:
+        forward = unbound(self.__wrapped__, self.block)
+        return partial(checkpointed, forward, self.options.get("context_fn"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first pickles have only the method that was replaced, which may be anyone's.
+        method = state["__wrapped__"]
+        is_own = isinstance(method, MethodType) and method.__name__ == "forward"
+        vars(self).update({"block": method.__self__ if is_own else None} | state)
+        if self.block is not None:
+            super().__setstate__(state)
 
 
 def is_stack(module: nn.Module) -> bool:
@@ -189,11 +206,8 @@ def checkpoint_blocks(
         raise ValueError(f"every must be at most {len(blocks)}, the block count, got {every}")
     for module in model.modules():
         if isinstance(module.forward, CheckpointedForward):
-            original = module.forward.__wrapped__
-            del module.forward
-            if module.forward != original:  # Another library had replaced it before us.
-                module.forward = original
+            put_back(module, module.forward.__wrapped__)
     if mode != "none":
         for block in blocks[every - 1 :: every]:
-            block.forward = CheckpointedForward(block, mode)
+            CheckpointedForward(block, mode).install()
     return model

@@ -1,14 +1,16 @@
 """Put the fused loss and SwiGLU into one transformers model, by replacing `forward`s on it."""
 
 import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
-from torch import Tensor, nn
+from torch import nn
 
-from badgrad.fixes.causal_loss import causal_loss
+from badgrad.fixes import fused_forwards
 from badgrad.fixes.hooks import hooks_on
-from badgrad.fixes.lean_norm import LeanNorm
-from badgrad.fixes.split_swiglu import project_gated
+from badgrad.fixes.notices import share_notices, warn
+from badgrad.fixes.stand_ins import StandIn, kind_of_stand_in
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -30,71 +32,29 @@ def class_name(module: nn.Module) -> str:
     return full_name(kind.__bases__[-1] if sharded else kind)
 
 
-class FusedForward:
-    """Stands in for one module's `forward`. Unlike a closure, it follows a copy or a pickle."""
-
-    def __init__(self, module: Any) -> None:
-        self.module = module
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        """The Trainer picks its columns by this, and `generate` its arguments."""
-        return inspect.signature(type(self.module).forward.__get__(self.module))
-
-
-class MlpForward(FusedForward):
+# Pickled models name these three classes, and hold their attributes.
+class MlpForward(StandIn):
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self.silu = type(module.act_fn)
 
-    def __call__(self, x: Tensor) -> Any:
-        mlp, activation = self.module, self.module.act_fn
-        untouched = type(activation) is self.silu and "forward" not in vars(activation)
-        if not mlp.training or not untouched or hooks_on(activation):
-            return type(mlp).forward(mlp, x)
-        return project_gated(mlp.gate_proj(x), mlp.up_proj(x), mlp.down_proj)
+    def function(self) -> Callable[..., Any]:
+        return partial(fused_forwards.mlp_forward, self.silu)
 
 
-class NormForward(FusedForward):
-    def __call__(self, hidden_states: Tensor) -> Any:
-        norm = self.module
-        if not norm.training:
-            return type(norm).forward(norm, hidden_states)
-        return LeanNorm.apply(hidden_states, norm.weight, norm.variance_epsilon)
+class NormForward(StandIn):
+    def function(self) -> Callable[..., Any]:
+        return fused_forwards.norm_forward
 
 
-class WithoutLogits:
-    """The `self` for one call of the stock forward, which still handles every argument.
-
-    Its head only notes the hidden states, and its loss starts from those.
-    """
-
-    def __init__(self, model: Any) -> None:
-        self.stock = model
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stock, name)
-
-    def lm_head(self, hidden: Tensor) -> None:
-        self.hidden = hidden
-
-    def loss_function(self, logits: None, labels: Tensor, **options: Any) -> Tensor:
-        return causal_loss(self.stock.lm_head, self.hidden, labels, **options)
-
-
-class ModelForward(FusedForward):
+class ModelForward(StandIn):
     def __init__(self, module: Any) -> None:
-        from transformers.loss.loss_utils import ForCausalLMLoss
-
         super().__init__(module)
-        self.stock_loss = ForCausalLMLoss
-        self.labels_at = list(self.__signature__.parameters).index("labels")
+        arguments = inspect.signature(type(module).forward.__get__(module)).parameters
+        self.labels_at = list(arguments).index("labels")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        model = self.module
-        labels = args[self.labels_at] if len(args) > self.labels_at else kwargs.get("labels")
-        fuse = model.training and labels is not None and model.loss_function is self.stock_loss
-        return type(model).forward(WithoutLogits(model) if fuse else model, *args, **kwargs)
+    def function(self) -> Callable[..., Any]:
+        return partial(fused_forwards.model_forward, self.labels_at)
 
 
 def unwrap(model: Any) -> Any:
@@ -117,15 +77,16 @@ def has_stock_forward(module: nn.Module) -> bool:
     return function is type(module).forward and written_for_it
 
 
-def is_patched(model: nn.Module) -> bool:
+def is_patched(module: nn.Module) -> bool:
     """Looks through decorators, such as the Trainer's for mixed precision."""
-    return isinstance(inspect.unwrap(getattr(model, forward_slot(model))), ModelForward)
+    kind = kind_of_stand_in(getattr(module, forward_slot(module)))
+    return kind in (ModelForward, MlpForward, NormForward)
 
 
-def stock_parts(model: nn.Module, suffix: str) -> list[Any]:
-    """The modules of the model's own family with that name, whose forward is untouched."""
+def parts(model: nn.Module, suffix: str) -> list[Any]:
+    """The modules of the model's own family with that name."""
     name = class_name(model).removesuffix("ForCausalLM") + suffix
-    return [m for m in model.modules() if class_name(m) == name and has_stock_forward(m)]
+    return [module for module in model.modules() if class_name(module) == name]
 
 
 def find_mlps(model: nn.Module) -> list[Any]:
@@ -139,9 +100,9 @@ def find_mlps(model: nn.Module) -> list[Any]:
     if not is_patched(model) and not has_stock_forward(model):
         raise ValueError(
             f"{refusal}: its forward has already been replaced. Patch before "
-            "accelerator.prepare, and do not combine it with Liger's patch."
+            "accelerator.prepare or a TRL trainer, and do not combine it with Liger's patch."
         )
-    mlps = stock_parts(model, "MLP")
+    mlps = list(filter(has_stock_forward, parts(model, "MLP")))
     for mlp in mlps:
         if class_name(mlp.act_fn) not in SILUS:
             raise ValueError(
@@ -154,15 +115,24 @@ def patch(model: Model) -> Model:
     """Give a Llama, Mistral, Qwen2 or Qwen3 the fused loss and SwiGLU, in place, and return it.
 
     They run in training mode, where a call with labels returns `logits=None`. In evaluation
-    mode the model runs transformers' own code.
+    mode the model runs transformers' own code. A model that trains unfused warns, once.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
     inner = unwrap(model)
-    for mlp in find_mlps(inner):
-        setattr(mlp, forward_slot(mlp), MlpForward(mlp))
-    for norm in stock_parts(inner, "RMSNorm"):
-        setattr(norm, forward_slot(norm), NormForward(norm))
-    if not is_patched(inner):
-        setattr(inner, forward_slot(inner), ModelForward(inner))
+    mlps, backbone = find_mlps(inner), inner.model
+    stand_ins: list[StandIn] = [MlpForward(mlp) for mlp in mlps]
+    stand_ins += map(NormForward, filter(has_stock_forward, parts(inner, "RMSNorm")))
+    stand_ins += [] if is_patched(inner) else [ModelForward(inner)]
+    for stand_in in stand_ins:
+        stand_in.install(forward_slot(stand_in.module))
+    share_notices(inner, [backbone, inner.lm_head, *mlps])
+    if fused_forwards.notice_a_bypass not in hooks_on(backbone):
+        backbone.register_forward_hook(fused_forwards.notice_a_bypass)
+    layers = backbone.layers
+    if left := len(layers) - sum(map(is_patched, parts(inner, "MLP"))):
+        warn(
+            f"{left} of {len(layers)} MLPs are not fused, because they or their forward had "
+            "already been replaced."
+        )
     return model

@@ -14,9 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-# Batch norm, and anything that writes through `.data`, leave the version counter alone. So a
-# buffer of up to this many elements is replayed from a copy even if it seems unchanged.
-SMALL_BUFFER = 2**16
+from badgrad.fixes.parameter_data import noting_data
+
 PLAIN = bool, int, float, str, type(None), tuple, list, set, dict, Tensor
 
 
@@ -64,8 +63,15 @@ def version(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def spare(copy: Tensor, original: Tensor) -> Tensor:
+    """Another copy, for one recomputation to write to."""
+    if type(original) is nn.Parameter:
+        return nn.Parameter(copy.clone(), original.requires_grad)
+    return copy.clone()
+
+
 class Replay:
-    """The state of some modules just before a forward. Call `forward_ended` just after it."""
+    """The state of some modules just before a forward, which runs inside `first_forward`."""
 
     def __init__(self, holders: list[object]) -> None:
         self.versions: dict[Tensor, int] = {}
@@ -78,16 +84,31 @@ class Replay:
             tensor = tensor.detach().requires_grad_()
         if tensor not in self.versions:
             self.versions[tensor] = version(tensor)
+            # Batch norm, a kernel and `.data` all write without moving the version counter,
+            # and comparing values would wait for the GPU. So every buffer is copied.
             if not (tensor.requires_grad or isinstance(tensor, nn.Parameter)):
                 self.copies[tensor] = tensor.clone()
         return tensor
 
-    def forward_ended(self) -> None:
+    @contextmanager
+    def first_forward(self) -> Iterator[None]:
+        """Parameters are too large to copy, except those whose `.data` the block takes."""
+        exposed: dict[Tensor, Tensor] = {}
+
+        def keep(parameter: Tensor) -> None:
+            if parameter not in exposed and self.versions.get(parameter) == version(parameter):
+                exposed[parameter] = parameter.detach().clone()
+
+        with noting_data(keep):
+            yield
+        for parameter, copy in exposed.items():
+            # Libraries that shard or offload a weight swap its data too, and put it back.
+            layouts = {(t.shape, t.dtype, t.device) for t in (parameter, copy)}
+            if len(layouts) == 1 and copy.numel():
+                self.copies[parameter] = copy
         for tensor, before in self.versions.items():
             self.versions[tensor] = version(tensor)
-            if version(tensor) == before and tensor.numel() > SMALL_BUFFER:
-                self.copies.pop(tensor, None)
-            elif version(tensor) != before and tensor not in self.copies:
+            if version(tensor) != before and tensor not in self.copies:
                 self.written[tensor] = tensor.detach().clone()
 
     @contextmanager
@@ -96,7 +117,7 @@ class Replay:
         for tensor, expected in self.versions.items():
             if tensor not in self.copies and version(tensor) != expected:
                 raise self._changed(tensor, "between the block's forward and its backward")
-        scratch = {tensor: copy.clone() for tensor, copy in self.copies.items()}
+        scratch = {tensor: spare(copy, tensor) for tensor, copy in self.copies.items()}
         present = [(holder, plain_state(holder)) for holder, _ in self.states]
         try:
             for holder, state in self.states:
@@ -122,7 +143,7 @@ class Replay:
             if value is tensor
         )
         return RuntimeError(
-            f"a checkpointed block's parameter or buffer, {next(names, 'unnamed')} of shape "
+            f"a checkpointed block's parameter, {next(names, 'unnamed')} of shape "
             f"{tuple(tensor.shape)}, was modified by an inplace operation {when}, so the "
             "block cannot be recomputed. Change it after backward."
         )
