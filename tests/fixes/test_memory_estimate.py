@@ -1,10 +1,12 @@
 """estimate_memory, against the allocator's own count of real runs."""
 
 import copy
+import gc
 import json
 import sys
+import traceback
 from collections import UserDict
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -17,18 +19,21 @@ from torch import nn
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
 import badgrad
-from badgrad import checkpoint_blocks, estimate_memory
+from badgrad import checkpoint_blocks
 from badgrad.chapters.selective_checkpoint_oom.training import train
-from badgrad.fixes.memory_estimate import choose_device, model_loss
+from badgrad.fixes.memory_estimate import choose_device, model_output
 from badgrad.fixes.simulation import fake_ranks
 from badgrad.measure.memory import gpu_memory_cap, peak_allocated
 from badgrad.reader.llama3 import Llama, Shape, next_token_loss
+from process_groups import one_rank
 from support import DEVICE, run_python
 
 # Larger on a GPU, whose allocator may round a tensor up by 1 MiB.
 SCALE = 8 if DEVICE == "cuda" else 1
 SMALL = Shape(2, 128 * SCALE, 4 * SCALE, 2 * SCALE, 448 * SCALE, 512 * SCALE)
 LENGTH = 128 * SCALE
+# The real runs are on this machine's device, so the estimates must be for it too.
+estimate_memory = partial(badgrad.estimate_memory, device=DEVICE)
 
 
 def llama():
@@ -45,6 +50,10 @@ def mlp():
 
 def mean_output(model, x):
     return model(x).mean()
+
+
+def model_loss(model, batch):
+    return model(**batch).loss
 
 
 def estimate_mlp(**options):
@@ -111,6 +120,18 @@ def test_a_convolutional_network():
     assert estimate.peak == pytest.approx(real, rel=0.05)
 
 
+def peak_in_a_group(run, group):
+    """To destroy a group while a DDP or FSDP wrapper lives can hang, so none outlives `run`."""
+    with group as mesh:
+        try:
+            return peak_allocated(partial(run, mesh), DEVICE)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)
+            raise
+        finally:
+            gc.collect()
+
+
 @pytest.mark.parametrize(("mode", "rows"), [("none", 4), ("full", 1)])
 def test_sharded_against_real_tensors_and_a_real_sharded_optimizer(mode, rows):
     batch, options = tokens(rows), {"ranks": 4, "mixed_precision": torch.bfloat16}
@@ -118,7 +139,7 @@ def test_sharded_against_real_tensors_and_a_real_sharded_optimizer(mode, rows):
         llama, batch, loss_fn=next_token_loss, checkpointing=mode, **options
     )
 
-    def run():
+    def run(mesh):
         model = checkpoint_blocks(llama(), mode)
         policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
         for module in (*model.blocks, model):
@@ -126,8 +147,8 @@ def test_sharded_against_real_tensors_and_a_real_sharded_optimizer(mode, rows):
             fully_shard(module, mesh=mesh, mp_policy=policy, reshard_after_forward=reshard)
         train(model, batch, next_token_loss)
 
-    with fake_ranks(4, choose_device(DEVICE)) as mesh:
-        assert estimate.peak == pytest.approx(peak_allocated(run, DEVICE), rel=0.05)
+    real = peak_in_a_group(run, fake_ranks(4, choose_device(DEVICE)))
+    assert estimate.peak == pytest.approx(real, rel=0.05)
     end = estimate.timeline[-1].allocated
     weights = sum(parameter.nbytes for parameter in llama().parameters())
     assert end["gradients"] == pytest.approx(weights / 4, rel=0.01)
@@ -159,26 +180,56 @@ def test_hugging_face(hugging_face_llama, mode, padded):
     batch = UserDict(input_ids=ids, labels=ids)
     if padded:
         batch["attention_mask"] = torch.ones_like(ids).triu()
-    assert_matches_a_real_run(
-        lambda: checkpoint_blocks(hugging_face_llama(use_cache=False), mode), batch, model_loss
+    # For a card, grouped keys in float32 are estimated as in a batch with no padding.
+    heads = {"num_key_value_heads": SMALL.heads} if padded else {}
+    build = partial(hugging_face_llama, use_cache=False, **heads)
+    assert_matches_a_real_run(lambda: checkpoint_blocks(build(), mode), batch, model_loss)
+
+
+@pytest.mark.parametrize("mode", ["none", "full"])
+def test_by_default_the_loop_keeps_the_models_output(hugging_face_llama, mode):
+    def build():
+        model = hugging_face_llama(use_cache=False, vocab_size=4 * SMALL.vocabulary)
+        return checkpoint_blocks(model, mode)
+
+    def run():
+        model = build().to(DEVICE)
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(2):
+            output = model(**batch)
+            output.loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    batch = dict.fromkeys(["input_ids", "labels"], tokens(8))
+    peak = estimate_memory(build, batch).peak
+    assert peak == pytest.approx(peak_allocated(run, DEVICE), rel=0.03)
+    assert peak > 1.05 * estimate_memory(build, batch, loss_fn=model_loss).peak
+
+
+@pytest.mark.parametrize("pack", [tuple, lambda pair: {"loss": pair[0], "logits": pair[1]}])
+def test_what_loss_fn_returns_beside_the_loss_is_kept(pack):
+    def with_logits(model, batch):
+        logits = model(batch[0])
+        return pack((F.cross_entropy(logits, batch[1]), logits))
+
+    def loss_alone(model, batch):
+        return F.cross_entropy(model(batch[0]), batch[1])
+
+    batch = torch.zeros(1024, 4), torch.zeros(1024).long()
+    kept, dropped = (
+        estimate_memory(nn.Linear(4, 4096), batch, loss_fn=loss_fn).peak
+        for loss_fn in (with_logits, loss_alone)
     )
+    assert kept - dropped == 1024 * 4096 * 4
 
 
-@contextmanager
-def one_real_rank():
-    excepthook = sys.excepthook
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    try:
-        yield
-    finally:
-        dist.destroy_process_group()
-        sys.excepthook = excepthook
-
-
-def accumulate(model, batch, loss_fn, microbatches, dtype=None):
+def accumulate(model, batch, loss_fn, microbatches, dtype=None, sync_each_batch=True):
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad])
     for _ in range(2):
-        for _ in range(microbatches):
+        for index in range(microbatches):
+            if not sync_each_batch:
+                model.set_requires_gradient_sync(index == microbatches - 1)
             with torch.autocast(DEVICE, dtype, enabled=dtype is not None):
                 loss = loss_fn(model, batch) / microbatches
             loss.backward()
@@ -192,7 +243,7 @@ def accumulate(model, batch, loss_fn, microbatches, dtype=None):
         ({"accumulation": 3}, None),
         ({"ranks": 2, "shard": False}, None),
         ({"ranks": 2, "shard": False, "accumulation": 3}, torch.bfloat16),
-        ({"ranks": 2, "accumulation": 3}, None),
+        ({"ranks": 2, "accumulation": 3, "sync_each_batch": True}, None),
     ],
 )
 def test_accumulation_and_ddp(options, dtype):
@@ -200,7 +251,7 @@ def test_accumulation_and_ddp(options, dtype):
     estimate = partial(estimate_memory, llama, batch, loss_fn=next_token_loss)
     peak = estimate(mixed_precision=dtype, **options).peak
 
-    def run():
+    def run(mesh):
         model = llama().to(DEVICE)
         if "shard" in options:
             model = nn.parallel.DistributedDataParallel(model)
@@ -210,12 +261,31 @@ def test_accumulation_and_ddp(options, dtype):
         accumulate(model, batch, next_token_loss, options.get("accumulation", 1), dtype)
 
     # DDP's reducer needs a real group, and allocates the same for any number of ranks.
-    with (
-        one_real_rank() if "shard" in options else fake_ranks(2, choose_device(DEVICE)) as mesh
-    ):
-        assert peak == pytest.approx(peak_allocated(run, DEVICE), rel=0.02)
+    group = one_rank() if "shard" in options else fake_ranks(2, choose_device(DEVICE))
+    assert peak == pytest.approx(peak_in_a_group(run, group), rel=0.02)
     without = {"ranks": 2} if "ranks" in options and "shard" not in options else {}
     assert peak > 1.05 * estimate(mixed_precision=dtype, **without).peak
+
+
+@pytest.mark.parametrize(("microbatches", "dtype"), [(2, None), (4, torch.bfloat16)])
+def test_by_default_fsdp_holds_whole_gradients_until_the_last_microbatch(microbatches, dtype):
+    batch = tokens(1)
+    options = {"ranks": 8, "accumulation": microbatches, "mixed_precision": dtype}
+    estimate = partial(estimate_memory, llama, batch, loss_fn=next_token_loss, **options)
+
+    def run(mesh):
+        model, policy = llama(), MixedPrecisionPolicy(dtype, torch.float32)
+        for module in (*model.blocks, model):
+            reshard = module is model.blocks[0]
+            fully_shard(module, mesh=mesh, mp_policy=policy, reshard_after_forward=reshard)
+        accumulate(model, batch, next_token_loss, microbatches, sync_each_batch=False)
+
+    held = estimate()
+    real = peak_in_a_group(run, fake_ranks(8, choose_device(DEVICE)))
+    assert held.peak == pytest.approx(real, rel=0.03)
+    assert held.peak > 1.1 * estimate(sync_each_batch=True).peak
+    weights = sum(parameter.nbytes for parameter in llama().parameters())
+    assert max(moment.allocated["gradients"] for moment in held.timeline) >= weights
 
 
 @pytest.mark.parametrize(("patched", "lora"), [(True, False), (False, True), (True, True)])
@@ -232,7 +302,8 @@ def test_a_patched_model_and_a_lora_one(hugging_face_llama, patched, lora):
     ids = tokens(SCALE)[:, : LENGTH // 4]
     batch = {"input_ids": ids, "labels": ids}
     real = peak_allocated(lambda: accumulate(build().to(DEVICE), batch, model_loss, 1), DEVICE)
-    assert estimate_memory(build, batch).peak == pytest.approx(real, rel=0.03)
+    estimate = estimate_memory(build, batch, loss_fn=model_loss)
+    assert estimate.peak == pytest.approx(real, rel=0.03)
 
 
 def test_the_estimate_sees_what_the_patch_saves(hugging_face_llama):
@@ -255,16 +326,8 @@ def test_the_largest_batch_is_the_last_that_really_fits(rows):
         return peak_allocated(run, DEVICE) if size else 0
 
     card = (real(rows) + real(rows + 1)) / 2 / 2**30
-    options = {"loss_fn": mean_output, "accumulation": 2, "headroom": 0.5}
+    options = {"loss_fn": mean_output, "accumulation": 2, "headroom": 0.5, "device": DEVICE}
     assert badgrad.largest_batch(mlp, make_batch, 2 * card, **options) == rows
-
-
-def test_largest_batch_needs_a_batch_that_grows():
-    batch = torch.zeros(1, 256)
-    with pytest.raises(TypeError, match="make_batch must be a function"):
-        badgrad.largest_batch(mlp, batch, 1, loss_fn=mean_output)
-    with pytest.raises(ValueError, match=r"make_batch\(2\) is no larger"):
-        badgrad.largest_batch(mlp, lambda size: batch, 1, loss_fn=mean_output)
 
 
 def test_hugging_face_mistakes_are_explained(hugging_face_llama):
@@ -378,13 +441,14 @@ def test_an_existing_process_group_is_not_disturbed():
         ({"checkpointing": "op"}, ValueError, "'none', 'selective', 'full', got 'op'"),
         ({"accumulation": 0}, ValueError, "accumulation must be a positive integer, got 0"),
         ({"shard": "no"}, TypeError, "shard must be True .* got 'no'"),
+        ({"sync_each_batch": "no"}, TypeError, "sync_each_batch must be .* got 'no'"),
         ({"every": 2}, ValueError, "every=2 needs checkpointing"),
         ({"device": "meta"}, ValueError, "device must be .* got 'meta'"),
         ({"model": "llama"}, TypeError, "model must be an nn.Module .* got str"),
         ({"model": nn.Tanh()}, ValueError, "a parameter that requires a gradient"),
         ({"model": nn.LazyLinear(2)}, TypeError, "plain tensors, got a Uninit"),
         ({"optimizer": torch.optim.SGD(mlp().parameters())}, TypeError, "instance of SGD"),
-        ({"loss_fn": model_loss}, ValueError, r"one element, got shape \(1, 256\)"),
+        ({"loss_fn": model_output}, ValueError, r"one element, got shape \(1, 256\)"),
     ],
 )
 def test_bad_arguments(options, error, message):

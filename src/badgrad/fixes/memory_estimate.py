@@ -1,6 +1,5 @@
 """Predict a training run's memory by running two steps of it on tensors that have no data."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -9,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from torch.optim import AdamW, Optimizer
 
+from badgrad.fixes.card_rules import cpu_as_a_card
 from badgrad.fixes.checkpointing import checkpoint_blocks, find_blocks
 from badgrad.fixes.fake_copies import Twins, held_tensors
 from badgrad.fixes.simulation import (
@@ -21,7 +21,8 @@ from badgrad.fixes.simulation import (
     Timeline,
     fake_ranks,
     fake_tensors,
-    unpacked_sequences,
+    foreach_by_default,
+    hugging_face_masks,
 )
 
 
@@ -42,11 +43,7 @@ class MemoryEstimate:
 
     def fits(self, capacity_gib: float, *, headroom: float = 0.1) -> bool:
         """Whether the peak leaves `headroom` of the card for CUDA, NCCL and fragmentation."""
-        if not 0 < capacity_gib < 2**16:
-            raise ValueError(f"capacity_gib must be a card's size in GiB, got {capacity_gib}")
-        if not 0 <= headroom < 1:
-            raise ValueError(f"headroom must be at least 0 and below 1, got {headroom}")
-        return self.peak <= capacity_gib * 2**30 * (1 - headroom)
+        return self.peak <= usable_bytes(capacity_gib, headroom)
 
     def __repr__(self) -> str:
         power = min(max(self.peak.bit_length() - 1, 10) // 10, 3)
@@ -62,22 +59,26 @@ class MemoryEstimate:
         return "\n".join(f"{name:<12}{first:>11}{second:>11}" for name, first, second in rows)
 
 
-def model_loss(model: nn.Module, batch: Any) -> Any:
-    """The default `loss_fn`: the model returns its loss, alone or under the name "loss"."""
+def usable_bytes(capacity_gib: float, headroom: float) -> float:
+    if not 0 < capacity_gib < 2**16:
+        raise ValueError(f"capacity_gib must be a card's size in GiB, got {capacity_gib}")
+    if not 0 <= headroom < 1:
+        raise ValueError(f"headroom must be at least 0 and below 1, got {headroom}")
+    return capacity_gib * 2**30 * (1 - headroom)
+
+
+def model_output(model: nn.Module, batch: Any) -> Any:
+    """The default `loss_fn`. It returns all of the output, since most loops keep all of it."""
     if isinstance(batch, Mapping):
-        output = model(**batch)
-    else:
-        output = model(*batch) if isinstance(batch, tuple | list) else model(batch)
-    if isinstance(output, Mapping):
-        return output.get("loss")
-    return getattr(output, "loss", output)
+        return model(**batch)
+    return model(*batch) if isinstance(batch, tuple | list) else model(batch)
 
 
 def estimate_memory(
     model: nn.Module | Callable[[], nn.Module],
     batch: Any,
     *,
-    loss_fn: Callable[[nn.Module, Any], Tensor] = model_loss,
+    loss_fn: Callable[[nn.Module, Any], Any] = model_output,
     optimizer: Callable[[list[Tensor]], Optimizer] = AdamW,
     checkpointing: str | None = None,
     every: int = 1,
@@ -87,19 +88,25 @@ def estimate_memory(
     device: str | torch.device | None = None,
     accumulation: int = 1,
     shard: bool = True,
+    sync_each_batch: bool = False,
 ) -> MemoryEstimate:
     """Predict what one rank allocates while it trains `model` on `batch`, in eager mode.
 
     `model` is a module on any device, or a function that builds one, which is called on the
     meta device. Neither it nor `batch` is changed. With several `ranks` the model is sharded
     by FSDP2, and `mixed_precision` is FSDP's. With one rank, or under DDP (`shard=False`), it
-    is autocast's. A step takes `accumulation` microbatches, each the size of `batch`.
+    is autocast's. A step takes `accumulation` microbatches, each the size of `batch`, and FSDP2
+    reduces the gradients after the last, unless `sync_each_batch`. Whatever `loss_fn` returns
+    beside the loss is kept until it next returns. The estimate is for a card, whether or not
+    this machine has one, unless `device` is "cpu".
     """
     for name, count in ("ranks", ranks), ("accumulation", accumulation):
         if type(count) is not int or count < 1:
             raise ValueError(f"{name} must be a positive integer, got {count!r}")
     if type(shard) is not bool:
         raise TypeError(f"shard must be True (FSDP2) or False (DDP), got {shard!r}")
+    if type(sync_each_batch) is not bool:
+        raise TypeError(f"sync_each_batch must be True or False, got {sync_each_batch!r}")
     if mixed_precision not in (None, torch.bfloat16, torch.float16):
         raise ValueError(
             "mixed_precision must be torch.bfloat16, torch.float16 or None, "
@@ -112,12 +119,17 @@ def estimate_memory(
         )
     if checkpointing is None and every != 1:
         raise ValueError(f"every={every!r} needs checkpointing='selective' or 'full'")
+    card = torch.device(device or "cuda").type == "cuda"
     device = choose_device(device)
     model = build(model)
 
     with (
         torch.inference_mode(False),  # This also undoes a caller's no_grad.
+        # Under a caller's meta device, an optimizer would put its step counts there.
+        torch.device("cpu") if torch.get_default_device().type == "meta" else nullcontext(),
         fake_ranks(ranks, device) if ranks > 1 and shard else nullcontext() as mesh,
+        cpu_as_a_card() if card and device.type == "cpu" else nullcontext(),
+        foreach_by_default() if card else nullcontext(),
         fake_tensors(),
     ):
         twins = Twins(device)
@@ -128,70 +140,36 @@ def estimate_memory(
             apply_fsdp(model, find_blocks(model, block_type), mesh, mixed_precision)
         autocast = mixed_precision is not None and mesh is None
 
-        def forward() -> Tensor:
+        def forward(last: bool) -> Any:
+            if isinstance(model, FSDPModule):
+                model.set_requires_gradient_sync(last or sync_each_batch)
             with torch.autocast(device.type, mixed_precision, enabled=autocast):
                 return loss_fn(model, batch)
 
         with (
-            unpacked_sequences(batch),
-            Timeline(device) as timeline,
+            hugging_face_masks(batch, card),
+            Timeline(device, card) as timeline,
             twins.standing_in(model, timeline.count_from_the_start),
         ):
             timeline.label(held_tensors(batch), "activations")
             buckets = ddp_buckets(model) if ranks > 1 and not shard else []
             timeline.label(buckets, "gathered")
-            train_two_steps(model.train(), forward, optimizer, timeline, accumulation)
+            # The microbatches between the first and the last are alike, and like the last
+            # unless FSDP treats that one differently.
+            distinct = 2 if mesh is None or sync_each_batch else 3
+            microbatches = min(accumulation, distinct)
+            train_two_steps(model.train(), forward, optimizer, timeline, microbatches)
     return MemoryEstimate(tuple(timeline.moments))
 
 
-def largest_batch(
-    model: nn.Module | Callable[[], nn.Module],
-    make_batch: Callable[[int], Any],
-    capacity_gib: float,
-    *,
-    headroom: float = 0.1,
-    **options: Any,
-) -> int:
-    """The size at which `make_batch(size)` fits the card and the next does not. 0 if 1 fails.
-
-    `make_batch` is called on the meta device. `options` are those of `estimate_memory`.
-    """
-    if not callable(make_batch):
-        raise TypeError(
-            "make_batch must be a function from a size to a batch, "
-            f"got {type(make_batch).__name__}"
-        )
-    model = build(model)
-
-    def overflows(size: int) -> bool:
-        with torch.device("meta"):
-            batch = make_batch(size)
-        estimate = estimate_memory(model, batch, **options)
-        if estimate.fits(capacity_gib, headroom=headroom):
-            sizes.append(sum(tensor.numel() for tensor in held_tensors(batch)))
-            return False
-        return True
-
-    sizes: list[int] = []
-    fitting, trial = 0, 1
-    while not overflows(trial):
-        if len(sizes) > 1 and sizes[-1] <= sizes[-2]:
-            raise ValueError(
-                f"make_batch({trial}) is no larger than make_batch({fitting}); it must build "
-                "a batch of the size that it is given"
-            )
-        fitting, trial = trial, 2 * trial
-    return fitting + bisect_left(range(fitting + 1, trial), True, key=overflows)
-
-
 def choose_device(device: str | torch.device | None) -> torch.device:
-    has_gpu = torch.cuda.is_available()
-    device = torch.device(device or ("cuda" if has_gpu else "cpu"))
-    if device.type == "cpu":
-        return torch.device("cpu")
-    if device.type == "cuda" and has_gpu:
+    """Where the fake tensors claim to be. Without a card, the CPU stands in for one."""
+    device = torch.device(device or "cuda")
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'cuda' or 'cpu', got '{device}'")
+    if device.type == "cuda" and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
-    raise ValueError(f"device must be 'cpu', or 'cuda' on a machine with a GPU, got '{device}'")
+    return torch.device("cpu")
 
 
 def build(model: nn.Module | Callable[[], nn.Module]) -> nn.Module:
@@ -233,10 +211,10 @@ def local(tensor: Any) -> Any:
 
 def train_two_steps(
     model: nn.Module,
-    forward: Callable[[], Tensor],
+    forward: Callable[[bool], Any],
     make_optimizer: Callable[[list[Tensor]], Optimizer],
     timeline: Timeline,
-    accumulation: int,
+    microbatches: int,
 ) -> None:
     """Two, because an optimizer allocates its state at the end of the first."""
     timeline.label([local(tensor) for tensor in held_tensors(model)], "parameters")
@@ -246,10 +224,6 @@ def train_two_steps(
     shards = [local(parameter).detach().requires_grad_() for parameter in trained]
     optimizer = make_optimizer(shards)
     timeline.label(list(optimizer.state.values()), "optimizer")  # Adagrad has some already.
-    for group in optimizer.param_groups:
-        # CUDA's default, which takes more memory, and which PyTorch denies to fake tensors.
-        if shards[0].is_cuda and group.get("foreach", False) is None and not group.get("fused"):
-            group["foreach"] = True
     for parameter in trained:
         parameter.register_post_accumulate_grad_hook(
             lambda p: timeline.label(local(p.grad), "gradients")
@@ -257,13 +231,14 @@ def train_two_steps(
 
     timeline.moments.clear()  # The ops so far only set things up.
     for step in 1, 2:
-        for _ in range(min(accumulation, 2)):  # Every later microbatch repeats the second.
+        for microbatch in range(1, microbatches + 1):
             timeline.step, timeline.phase = step, "forward"
             timeline.sample("start")
-            loss = forward()
-            check_loss(loss)
+            # As in a user's loop, the old output lives until the new one takes its name.
+            output = forward(microbatch == microbatches)
             timeline.phase = "backward"
-            loss.backward()
+            find_loss(output).backward()
+            timeline.relabel("temporaries", "gradients")  # Such as those FSDP has not reduced.
         timeline.phase = "optimizer"
         for parameter, part in zip(trained, shards, strict=True):
             part.grad = local(parameter.grad)
@@ -272,10 +247,17 @@ def train_two_steps(
         optimizer.zero_grad()
 
 
-def check_loss(loss: object) -> None:
+def find_loss(output: Any) -> Tensor:
+    """The loss comes alone, under the name "loss", or first in a tuple."""
+    loss = (
+        output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", output)
+    )
+    if isinstance(loss, tuple) and loss:
+        loss = loss[0]
     if not isinstance(loss, Tensor) or loss.numel() != 1:
         got = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
         raise ValueError(
             f"the loss must be a tensor of one element, got {got}; put labels in the batch if "
             "the model computes its own loss, or pass loss_fn(model, batch)"
         )
+    return loss

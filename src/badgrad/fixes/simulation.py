@@ -1,14 +1,19 @@
 """Tensors without data, ranks without peers, and a count of the memory that they would take.
 
-PyTorch offers all three only privately, so the estimator's private imports are kept here.
+PyTorch offers all three only privately, so the estimator's private imports are kept here,
+and in `card_rules`.
 """
 
 import sys
 import traceback
+import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 from unittest.mock import patch
 
 import torch
@@ -16,11 +21,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._functorch import config as functorch_config
 from torch._subclasses import fake_tensor
-from torch.distributed._tools.mem_tracker import MemTracker
+from torch.distributed._tools.common_utils import get_untyped_storages
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from badgrad.fixes import ownership
 
@@ -31,6 +35,12 @@ CATEGORY_OF_PHASE = {
     "optimizer": "optimizer",
 }
 RECURRENT_KERNELS = {"aten::mkldnn_rnn_layer", "aten::_cudnn_rnn", "aten::miopen_rnn"}
+CUDA_BLOCK = 512  # CUDA's allocator hands out multiples of this many bytes.
+# Most of a step's ops. PyTorch's cache of fake results takes longer than they do themselves.
+VIEWS = {
+    "aten::_unsafe_view", "aten::detach", "aten::expand", "aten::slice.Tensor", "aten::t",
+    "aten::transpose.int", "aten::unsqueeze", "aten::view",
+}  # fmt: skip
 
 
 def grouped_product(a: Tensor, b: Tensor, offs: Tensor | None = None, *_: object) -> Tensor:
@@ -90,21 +100,58 @@ def _call_site(error: Exception) -> str:
     return ""
 
 
+def refuse_recurrent_kernel(kernel: str) -> NoReturn:
+    raise RuntimeError(
+        f"cannot estimate an LSTM or other RNN that runs as {kernel} kernel: only its library "
+        "knows how much it keeps for backward. Measure a small batch instead."
+    )
+
+
 def tensors_in(nested: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, Tensor)]
+    if isinstance(nested, dict):
+        nested = list(nested.values())
+    if isinstance(nested, list | tuple):
+        return [tensor for part in nested for tensor in tensors_in(part)]
+    return [nested] if isinstance(nested, Tensor) else []
 
 
-def unpacked_sequences(batch: Any) -> AbstractContextManager[object]:
-    """Tell Hugging Face's models that each row is one sequence, unless the batch has positions.
+@contextmanager
+def foreach_by_default() -> Iterator[None]:
+    """An optimizer updates all of a card's tensors at once, which takes more scratch space.
 
-    They find this out from the values of the positions. Unable to read those, they would build
-    a mask of length by length that the real run never allocates.
+    PyTorch grants that default only to real tensors, and not on the CPU.
     """
-    masking = sys.modules.get("transformers.masking_utils")
-    test = "find_packed_sequence_indices"
-    if not hasattr(masking, test) or (isinstance(batch, Mapping) and "position_ids" in batch):
-        return nullcontext()
-    return patch.object(masking, test, lambda position_ids: None)
+    with patch.multiple(
+        import_module("torch.optim.optimizer"),
+        _foreach_supported_types=[fake_tensor.FakeTensor],
+        _get_foreach_kernels_supported_devices=lambda: ["cpu", "cuda"],
+    ):
+        yield
+
+
+@contextmanager
+def hugging_face_masks(batch: Any, card: bool) -> Iterator[None]:
+    """Answer what Hugging Face's models would learn from the values of masks and positions."""
+    keys = set(batch) if isinstance(batch, Mapping) else set()
+    masking: Any = sys.modules.get("transformers.masking_utils")
+    sdpa: Any = sys.modules.get("transformers.integrations.sdpa_attention")
+    keeps_groups: Any = getattr(sdpa, "use_gqa_in_sdpa", None)
+
+    def worst_groups(mask: Tensor | None, key: Tensor, *rest: Any) -> Any:
+        # A batch that happens to need no mask keeps its keys grouped. In float32 a card has no
+        # fused kernel for those, so that batch takes far more memory than a padded one.
+        unfused = key.dtype == torch.float32 and not torch.is_autocast_enabled(key.device.type)
+        return keeps_groups(None if unfused else mask, key, *rest)
+
+    with ExitStack() as undo:
+        # Each row is one sequence, or they would build a mask that the real run does not.
+        if "position_ids" not in keys and hasattr(masking, "find_packed_sequence_indices"):
+            undo.enter_context(
+                patch.object(masking, "find_packed_sequence_indices", lambda _: None)
+            )
+        if card and keeps_groups and keys & {"attention_mask", "position_ids"}:
+            undo.enter_context(patch.object(sdpa, "use_gqa_in_sdpa", worst_groups))
+        yield
 
 
 @contextmanager
@@ -124,17 +171,33 @@ def fake_ranks(ranks: int, device: torch.device) -> Iterator[DeviceMesh]:
         sys.excepthook = excepthook  # Or every later traceback would start with "[rank0]".
 
 
-class Timeline(MemTracker):
-    """PyTorch's count of live storages, read after every op that changes it.
+def run_op(op: Any, args: Any, kwargs: Any) -> Any:
+    source = args[0] if op.name() in VIEWS else None
+    if type(source) is not fake_tensor.FakeTensor or source.constant is not None:
+        return SHAPE_RULES.get(op.name(), op)(*args, **kwargs)
+    with fake_tensor.in_kernel_invocation_manager(source.fake_mode):
+        view = op(*args, **kwargs)
+    return fake_tensor.FakeTensor(source.fake_mode, view, source.fake_device)
 
-    The tracker's statistics for each module are left off. They take time in proportion to ops
-    times modules, and refuse frozen parameters and a second step.
-    """
 
-    def __init__(self, device: torch.device) -> None:
+@dataclass
+class Allocation:
+    """One live storage. It is counted in multiples of `unit` bytes."""
+
+    storage: weakref.ref[torch.UntypedStorage]
+    category: str
+    unit: int
+    size: int = 0
+
+
+class Timeline(TorchDispatchMode):
+    """A count of the live storages on `device`, read after every op that changes it."""
+
+    def __init__(self, device: torch.device, card: bool) -> None:
         super().__init__()
-        self._ref_class = CATEGORIES  # type: ignore[assignment]
-        self.device = device
+        self.device, self.card = device, card
+        self.live: dict[int, Allocation] = {}
+        self.allocated = dict.fromkeys(CATEGORIES, 0)
         self.moments: list[Moment] = []
         self.step, self.phase = 1, "forward"
         self.old_gradients: dict[Tensor, Tensor | None] = {}
@@ -146,9 +209,9 @@ class Timeline(MemTracker):
         if tensor.device != self.device or storage in self.residents:
             return
         self.residents.add(storage)
-        before = self._allocated()["parameters"]
+        before = self.allocated["parameters"]
         self.label(tensor, "parameters")
-        added = self._allocated()["parameters"] - before
+        added = self.allocated["parameters"] - before
         for moment in self.moments:
             moment.allocated["parameters"] += added
 
@@ -165,30 +228,64 @@ class Timeline(MemTracker):
         mode: Any = torch._guards.active_fake_mode()
         self.count_from_the_start(mode.from_tensor(tensor))
 
-    def label(self, tensors: Any, category: Any) -> None:
+    def label(self, tensors: Any, category: str) -> None:
         """Count these tensors under `category`, whether or not they were counted before."""
-        for tensor in tensors_in(tensors):
-            self._update_and_maybe_create_winfos(tensor, category)
+        for allocation in self._track(tensors, category):
+            self._update(allocation, category, allocation.size)
 
-    def _allocated(self) -> dict[str, int]:
-        counts: Any = self._curr_mem_snap.get(self.device, {})
-        return {category: counts.get(category, 0) for category in CATEGORIES}
+    def relabel(self, old: str, new: str) -> None:
+        for allocation in list(self.live.values()):
+            if allocation.category == old:
+                self._update(allocation, new, allocation.size)
+
+    def _track(self, tensors: Any, category: str) -> list[Allocation]:
+        """Count these tensors' storages at their present sizes, new ones under `category`."""
+        allocations = []
+        for tensor in tensors_in(tensors):
+            for storage in get_untyped_storages(tensor) if tensor.device == self.device else ():
+                key = id(storage)
+                if key not in self.live:
+                    # Most scalars, such as an optimizer's step counts, never reach the card.
+                    unit = CUDA_BLOCK if self.card and tensor.dim() > 0 else 1
+                    watched = weakref.ref(storage, partial(self._free, key))
+                    self.live[key] = Allocation(watched, category, unit)
+                allocations.append(self.live[key])
+                self._update(self.live[key], self.live[key].category, storage.nbytes())
+        return allocations
+
+    def _update(self, allocation: Allocation, category: str, size: int) -> None:
+        self.allocated[allocation.category] -= allocation.size
+        allocation.category, allocation.size = category, size + -size % allocation.unit
+        self.allocated[category] += allocation.size
+
+    def _free(self, key: int, _: object) -> None:
+        allocation = self.live.pop(key)
+        self._update(allocation, allocation.category, 0)
 
     def sample(self, op: str) -> None:
-        moment = Moment(self.step, self.phase, op, self._allocated())
+        moment = Moment(self.step, self.phase, op, dict(self.allocated))
         if not self.moments or self.moments[-1]._replace(op=op) != moment:
             self.moments.append(moment)
 
     def __enter__(self) -> Self:
-        self._track_resize()  # FSDP frees a gathered weight by resizing its storage.
-        TorchDispatchMode.__enter__(self)
+        plain_resize = torch.UntypedStorage.resize_
+
+        def resize(storage: torch.UntypedStorage, size: int) -> Any:
+            if allocation := self.live.get(id(storage)):
+                self._update(allocation, allocation.category, size)
+            return plain_resize(storage, size)
+
+        # FSDP frees a gathered weight by resizing its storage, which is no op.
+        self.resizing = patch.object(torch.UntypedStorage, "resize_", resize)
+        self.resizing.start()
+        super().__enter__()
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._restore_resize()
+        self.resizing.stop()
         for tensor, gradient in self.old_gradients.items():
             tensor.grad = gradient
-        TorchDispatchMode.__exit__(self, *error)
+        super().__exit__(*error)
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -196,18 +293,20 @@ class Timeline(MemTracker):
         if op.namespace in ("prim", "profiler"):  # Most ops are these, and allocate nothing.
             return op(*args, **kwargs or {})
         if op.name() in RECURRENT_KERNELS:
-            raise RuntimeError(
-                f"cannot estimate an LSTM or other RNN that runs as {op.name()}: only its "
-                "library knows how much it keeps for backward. Measure a small batch instead."
-            )
+            refuse_recurrent_kernel(f"the {op.name()}")
         if op.name() != "aten::lift_fresh":  # Which makes torch.tensor's new constant fake.
             for tensor in tensors_in([args, kwargs]):
-                if not fake_tensor.is_fake(tensor):
+                if type(tensor) is not fake_tensor.FakeTensor and not fake_tensor.is_fake(
+                    tensor
+                ):
                     self._meet_real(tensor)
-        result = SHAPE_RULES.get(op.name(), op)(*args, **kwargs or {})
-        category: Any = CATEGORY_OF_PHASE[self.phase]
-        for tensor in tensors_in(result):
-            self._track(category, tensor)
+        result = run_op(op, args, kwargs or {})
+        self._track(result, CATEGORY_OF_PHASE[self.phase])
+        if self.card and op.name() == "aten::_softmax_backward_data":
+            # CUDA's kernel multiplies the gradient by the output first. In unfused attention,
+            # that product is as large as anything in the step.
+            product = torch.empty_like(args[0])
+            self._track(product, "temporaries")
         if op.namespace == "fsdp":  # These ops fill FSDP's buffers and its unsharded weights.
             self.label([result, kwargs], "gathered")
         self.sample(op.name())
