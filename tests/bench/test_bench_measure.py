@@ -24,6 +24,7 @@ from badgrad.measure.traffic import count_traffic
 from support import DEVICE
 
 BENCHMARKS = {name: pkgutil.resolve_name(home) for name, home in PARTS.items()}
+WHOLE_STEPS = "fine-tune", "watch"
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def toy_trial(name, contender):
 def test_every_contender_is_right_and_is_timed(measurer, monkeypatch, name, contender):
     if DEVICE == "cpu":  # Generating C++ takes seconds a graph. A rehearsal does it.
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
-    if name == "fine-tune":
+    if name in WHOLE_STEPS:
         pytest.importorskip("transformers")
     benchmark = BENCHMARKS[name]
     with cpu_stand_ins() if DEVICE == "cpu" else nullcontext():
@@ -61,7 +62,7 @@ def test_every_contender_is_right_and_is_timed(measurer, monkeypatch, name, cont
 @pytest.mark.parametrize("name", PARTS)
 def test_the_real_shapes_run_and_their_work_is_as_stated(monkeypatch, name):
     benchmark = BENCHMARKS[name]
-    if name == "fine-tune":  # Its search for packed sequences needs values.
+    if name in WHOLE_STEPS:  # Its search for packed sequences needs values.
         masking = pytest.importorskip("transformers.masking_utils")
         monkeypatch.setattr(masking, "find_packed_sequence_indices", lambda _: None)
     for case in benchmark.cases[-1:]:
@@ -79,7 +80,7 @@ def test_the_real_shapes_run_and_their_work_is_as_stated(monkeypatch, name):
             step()
         # The reference also multiplies the half of attention's square that is masked.
         masked = 6 * case.sizes[0] ** 2 * inputs[0].shape[2] if name == "attention" else 0
-        if name == "fine-tune":  # RoPE's angles are a product too, but a tiny one.
+        if name in WHOLE_STEPS:  # RoPE's angles are a product too, but a tiny one.
             masked = 6 * case.sizes[0] * case.sizes[1] ** 2 * 2048 * 16
             masked = pytest.approx(masked, rel=1e-5)
         assert counter.get_total_flops() - benchmark.work(case) == masked

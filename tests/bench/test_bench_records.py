@@ -122,9 +122,13 @@ def test_a_target_is_not_met_against_a_contender_that_did_not_pass(absent, statu
     ("path", "stale"),
     [
         ("fixes/fp8_cast.py", {"fp8-linear"}),
-        ("fixes/linear_cross_entropy.py", {"linear-cross-entropy", "fine-tune"}),
-        ("fixes/patching.py", {"fine-tune"}),
-        ("fixes/cross_entropy.py", {n for n in PARTS if "entropy" in n} | {"fine-tune"}),
+        ("fixes/linear_cross_entropy.py", {"linear-cross-entropy", "fine-tune", "watch"}),
+        ("fixes/patching.py", {"fine-tune", "watch"}),
+        ("watcher/trail.py", {"watch"}),
+        (
+            "fixes/cross_entropy.py",
+            {n for n in PARTS if "entropy" in n} | {"fine-tune", "watch"},
+        ),
         ("fixes/attention.py", {"attention"}),
         ("bench/ops/swiglu.py", {"swiglu"}),
         ("measure/meters.py", set(PARTS)),

@@ -7,7 +7,9 @@ import torch
 from torch import nn
 from training import Apply, adam, batch, loss_of, mlp, train, train_scaled, watched
 
+from badgrad.watcher import readings, trail
 from badgrad.watcher.readings import Later
+from badgrad.watcher.rules import non_finite
 
 
 def only_finding(run):
@@ -76,6 +78,31 @@ def test_readings_arrive_in_order_whatever_their_types():
     later.read([], got.append)
     later.deliver(wait=True)
     assert got == [[1, 2, 3], []]
+
+
+def test_an_ordinary_step_reads_little_where_no_value_can_be_known_at_once(monkeypatch):
+    """As on a GPU. Each layer's input is the last one's output, and is not summed again."""
+    for module in trail, non_finite:
+        monkeypatch.setattr(module, "is_known_finite", lambda scalar: False)
+    sums, total = [], readings.total
+    monkeypatch.setattr(readings, "total", lambda values: sums.append(None) or total(values))
+    model = mlp(*(nn.LayerNorm(16) for _ in range(20)))
+    watched(lambda: train(model, steps=30, after=lambda step: step == 29 or sums.clear()))
+    assert 20 < len(sums) < 30  # Every input and every gradient by itself would make 90.
+
+
+@pytest.mark.parametrize(
+    ("fault", "phase"),
+    [
+        (lambda x: x.log(), "from finite inputs"),
+        (lambda x: x + (0 * x).sqrt(), "backward makes"),
+    ],
+)
+def test_the_module_is_named_where_no_value_can_be_known_at_once(monkeypatch, fault, phase):
+    for module in trail, non_finite:
+        monkeypatch.setattr(module, "is_known_finite", lambda scalar: False)
+    finding = only_finding(lambda: train(mlp(from_call(40, fault)), steps=42))
+    assert (finding.where, finding.step) == ("2 (Apply)", 40) and phase in finding.message
 
 
 @pytest.mark.gpu

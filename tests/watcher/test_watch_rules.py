@@ -1,6 +1,8 @@
 """Each rule finds its fault and passes the twin, and odd but sound training gets no finding."""
 
 import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
@@ -426,3 +428,27 @@ def one_autocast_region_for_each_step():
 def test_sound_training_gets_no_finding(name):
     report = watched(SOUND[name])
     assert report.ok, report
+
+
+def test_a_recomputation_in_another_thread_is_seen(monkeypatch):
+    """On CUDA the engine runs backward in a thread of its own."""
+    engine, caller = torch.autograd._engine_run_backward, threading.get_ident()
+
+    def in_a_thread(*args, **kwargs):
+        if threading.get_ident() != caller:  # The checkpoint's own backward.
+            return engine(*args, **kwargs)
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(engine, *args, **kwargs).result()
+
+    def run():
+        idle = Apply(lambda module, x: x + module.layer(x).detach())
+        idle.layer = nn.Linear(16, 16)
+        model = mlp(idle)
+
+        def forward(x):
+            return model[3](checkpoint(idle, model[:2](x), use_reentrant=True))
+
+        train(model, loss=lambda _: loss_of(forward))
+
+    monkeypatch.setattr(torch.autograd, "_engine_run_backward", in_a_thread)
+    assert not watched(run).findings

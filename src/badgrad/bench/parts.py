@@ -13,6 +13,7 @@ PARTS = {
     "attention": "badgrad.bench.ops.attention:BENCHMARK",
     "cross-entropy-fp32": "badgrad.bench.ops.cross_entropy:FLOAT32",
     "fine-tune": "badgrad.bench.ops.fine_tune:BENCHMARK",
+    "watch": "badgrad.bench.ops.watch:BENCHMARK",
 }
 
 

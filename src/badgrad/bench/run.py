@@ -1,11 +1,8 @@
 """Run one part: the card's limits, then every contender on every case."""
 
 import pkgutil
-import platform
 import time
-from contextlib import suppress
 from dataclasses import replace
-from importlib import metadata
 
 from badgrad.bench.benchmark import Benchmark
 from badgrad.bench.limits import LIMITS
@@ -13,9 +10,8 @@ from badgrad.bench.parts import PARTS
 from badgrad.bench.records import Record, fingerprint
 from badgrad.bench.results import Result
 from badgrad.bench.worker import Worker, WorkerLostError
+from badgrad.records.hardware import installed_versions
 from badgrad.records.storage import FORMAT, today
-
-PACKAGES = ["torch", "triton", "liger-kernel", "xformers", "torchao", "transformers"]
 
 
 def run_part(name: str, worker: Worker, hardware: str) -> Record:
@@ -43,7 +39,7 @@ def run_part(name: str, worker: Worker, hardware: str) -> Record:
         name=name,
         date=today(),
         hardware=hardware,
-        versions=_versions(),
+        versions=installed_versions(),
         fingerprint=measured_code,
         seconds=round(time.monotonic() - start),
         limit=benchmark.limit,
@@ -80,11 +76,3 @@ def _measure_limits(worker: Worker) -> dict[str, float]:
 def _outcome(result: Result, rehearse: bool) -> str:
     timed = result.status == "ok" and not rehearse
     return f"{result.contender} {f'{result.ms:.2f} ms' if timed else result.status}"
-
-
-def _versions() -> dict[str, str]:
-    versions = {"Python": platform.python_version()}
-    for package in PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return versions

@@ -10,13 +10,14 @@ import triton.language as tl
 from torch import Tensor
 
 from badgrad.fixes.attention_kernels import load_xformers
-from badgrad.measure.interpreter import float_arguments
+from badgrad.measure.interpreter import float_arguments, loop_bounds
 
 
 @contextmanager
 def cpu_stand_ins() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(float_arguments())
+        stack.enter_context(loop_bounds())
         try:
             load_xformers()
         except (ImportError, OSError) as error:

@@ -161,4 +161,7 @@ TARGETS = {
         Target("Tokens a second / Liger's", relative("rate", "Liger"), 1),
         Target("Peak memory / Liger's", relative("peak_bytes", "Liger"), 1, at_most=True),
     ],
+    "watch": [
+        Target("Time of an ordinary step / unwatched", relative("ms", "unwatched"), 1.03, True)
+    ],
 }

@@ -2,7 +2,6 @@
 
 import gc
 import math
-import re
 import traceback
 from collections.abc import Sequence
 
@@ -13,6 +12,7 @@ from badgrad.bench.benchmark import Benchmark, Trial
 from badgrad.bench.limits import measure_limit
 from badgrad.bench.results import Case, Result, Status
 from badgrad.measure.meters import Meter
+from badgrad.records.storage import fit_to_publish
 
 
 class Measurer:
@@ -122,6 +122,4 @@ def _cast(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
 
 
 def describe(error: BaseException) -> str:
-    """One line that is fit to publish: no folder of this machine."""
-    message = re.sub(r"(?<![\w.])/(?:[\w.+@-]+/)+", "", " ".join(str(error).split()))
-    return f"{type(error).__name__}: {message}"[:240]
+    return fit_to_publish(f"{type(error).__name__}: {error}")

@@ -131,22 +131,11 @@ class Kernels:
 
 
 def _behave_as_a_gpu(interpreter: Any, patches: ExitStack) -> None:
-    import triton.language as tl
     from triton.runtime.autotuner import Autotuner
 
-    convert, patch_tensor = interpreter._implicit_cvt, interpreter._patch_lang_tensor
+    from badgrad.measure.interpreter import float_arguments, loop_bounds
+
     run, bench = interpreter.InterpretedFunction.run, Autotuner._bench
-
-    def floats_as_scalars(argument: Any) -> Any:
-        if not isinstance(argument, float):
-            return convert(argument)
-        scalar = interpreter.TensorHandle(np.array([argument], np.float32), tl.float32)
-        return tl.tensor(scalar, tl.float32)
-
-    def with_loop_bounds(tensor: Any, scope: Any) -> None:
-        patch_tensor(tensor, scope)
-        # Triton 3.6 calls int() on a loop bound's array of one, which NumPy 2.4 refuses.
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     def with_libdevice(kernel: Any, *args: Any, **kwargs: Any) -> Any:
         with standing_in(interpreter):
@@ -159,9 +148,9 @@ def _behave_as_a_gpu(interpreter: Any, patches: ExitStack) -> None:
             return [0.0, 0.0, 0.0]  # Timing needs a GPU, so the first configuration wins.
         return bench(tuner, *args, **kwargs)
 
+    patches.enter_context(float_arguments())
+    patches.enter_context(loop_bounds())
     for target, name, replacement in (
-        (interpreter, "_implicit_cvt", floats_as_scalars),
-        (interpreter, "_patch_lang_tensor", with_loop_bounds),
         (interpreter.InterpretedFunction, "run", with_libdevice),
         (Autotuner, "_bench", untimed),
     ):

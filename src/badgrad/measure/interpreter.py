@@ -29,11 +29,24 @@ def float_arguments() -> Iterator[None]:
 
 
 @contextmanager
+def loop_bounds() -> Iterator[None]:
+    """Let a kernel loop. Triton 3.6 calls int() on an array of one, which NumPy 2.4 refuses."""
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_index_too(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    with patch.object(interpreter, "_patch_lang_tensor", patch_index_too):
+        yield
+
+
+@contextmanager
 def interpreting(
     on_launch: Callable[[object], None], on_access: Callable[[int], None]
 ) -> Iterator[None]:
     """Interpret every kernel, and report its arguments and the bytes of each load and store."""
-    builder, patch_tensor = interpreter.InterpreterBuilder, interpreter._patch_lang_tensor
+    builder = interpreter.InterpreterBuilder
 
     def counted(access: Callable[..., Any], mask_position: int) -> Callable[..., Any]:
         def run(self: Any, pointers: Any, *args: Any) -> Any:
@@ -53,17 +66,12 @@ def interpreting(
             )
         gc.collect()  # It leaves its arguments' storages in a reference cycle.
 
-    def patch_tensor_for_loops(tensor: Any, scope: Any) -> None:
-        patch_tensor(tensor, scope)
-        # Triton 3.6 calls int() on a loop bound's array of one, which NumPy 2.4 refuses.
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
-
     with (
         patch.object(builder, "create_masked_load", counted(builder.create_masked_load, 0)),
         patch.object(builder, "create_masked_store", counted(builder.create_masked_store, 1)),
         patch.object(interpreter.InterpretedFunction, "run", launch),
         patch.multiple(JITFunction, run=launch, __call__=_interpret_call),
-        patch.object(interpreter, "_patch_lang_tensor", patch_tensor_for_loops),
+        loop_bounds(),
     ):
         yield
 

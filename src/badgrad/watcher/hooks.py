@@ -97,7 +97,9 @@ class Hooks:
         warnings.filterwarnings("ignore", ".*when there are global hooks on modules")
 
     def is_elsewhere(self) -> bool:
-        return threading.get_ident() != self.thread or private.is_transformed()
+        # On CUDA, backward runs in a thread of the device's, and so does each recomputation.
+        is_ours = threading.get_ident() == self.thread or private.inside_backward()
+        return not is_ours or private.is_transformed()
 
     @only_watches
     def forward_begins(self, module: nn.Module, args: Any) -> None:
@@ -116,7 +118,7 @@ class Hooks:
 
     @only_watches
     def forward_ends(self, module: nn.Module, args: Any, *rest: Any) -> None:
-        if is_compiling() or threading.get_ident() != self.thread:
+        if is_compiling():
             return
         calls = self.run.calls
         if not calls or calls[-1].module is not module:  # One end of a call may be compiled.

@@ -1,5 +1,6 @@
 """The private APIs that the watcher needs. `tests/watcher` exercises each."""
 
+import math
 import sys
 import traceback
 from typing import Any
@@ -39,6 +40,15 @@ def local(tensor: Tensor) -> Tensor | None:
     if tensor.layout != torch.strided or tensor.is_quantized or not tensor.numel():
         return None
     return tensor.detach() if tensor.untyped_storage().size() else None  # FSDP frees them.
+
+
+def largest_magnitudes(many: list[Tensor]) -> list[Tensor]:
+    """One for each tensor. A GPU reads all those of one dtype in a few launches."""
+    return list(torch._foreach_norm(many, math.inf))
+
+
+def version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def is_sharded(tensor: Tensor) -> bool:

@@ -4,11 +4,12 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
+from weakref import ref
 
 import torch
 from torch import Tensor
 
-from badgrad.watcher.private import local
+from badgrad.watcher.private import largest_magnitudes, local, version
 
 SAMPLE = 256
 HALVES = torch.float16, torch.bfloat16
@@ -55,6 +56,34 @@ def total(values: Tensor) -> Tensor:
 
 def totals(many: Iterable[Tensor | None]) -> list[Tensor]:
     return [total(values) for values in map(floats, many) if values is not None]
+
+
+def gradient_readings(weights: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """Each weight whose gradient can be read, with a scalar that is finite only if that is."""
+    grads = [(w, values) for w in weights if (values := floats(w.grad)) is not None]
+    alike: dict[tuple[torch.device, torch.dtype], list[int]] = {}
+    for index, (_, values) in enumerate(grads):
+        alike.setdefault((values.device, values.dtype), []).append(index)
+    readings: dict[int, Tensor] = {}
+    for indices in alike.values():
+        read = largest_magnitudes([grads[index][1] for index in indices])
+        readings.update(zip(indices, read, strict=True))
+    return [(weight, readings[index]) for index, (weight, _) in enumerate(grads)]
+
+
+class Totals:
+    """One module's output is the next one's input, and is summed once."""
+
+    def __init__(self) -> None:
+        # By id, with a weak reference to tell a new tensor that has an old one's.
+        self.known: dict[int, tuple[ref[Tensor], int, Tensor]] = {}
+
+    def of(self, tensor: Tensor, values: Tensor, is_output: bool) -> Tensor:
+        # A kernel may have written its output in place, and left the version as it was.
+        known = None if is_output else self.known.get(id(tensor))
+        if known is None or known[0]() is not tensor or known[1] != version(tensor):
+            known = self.known[id(tensor)] = ref(tensor), version(tensor), total(values)
+        return known[2]
 
 
 def is_known_finite(scalar: Tensor | None) -> bool:

@@ -1,5 +1,6 @@
 """What is known of the run, and the events of it that a rule may listen to."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,17 +33,27 @@ class Call:
         return self.grad_enabled or self.in_function
 
 
+class CallStack(threading.local):
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+
+
 @dataclass
 class Run:
     report: Callable[[RunFinding], None]
     ranks: Ranks
     step: int = 1  # The one under way. Several optimizers that take turns share a step.
     start: int = 1  # The step at which the latest training began, with a new optimizer.
-    calls: list[Call] = field(default_factory=list)
+    stack: CallStack = field(default_factory=CallStack)
     modules: dict[int, ref[nn.Module]] = field(default_factory=dict)  # Of models that have run.
     steps_of: WeakIdKeyDictionary = field(default_factory=WeakIdKeyDictionary)
     scaler: Any = None  # The GradScaler whose scale the latest gradients carry.
     notes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def calls(self) -> list[Call]:
+        """The forwards that are under way in this thread, the outermost first."""
+        return self.stack.calls
 
     @property
     def closely(self) -> bool:

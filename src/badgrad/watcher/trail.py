@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from badgrad.checker.state import is_stock
 from badgrad.watcher.names import name_of
 from badgrad.watcher.private import own_parameters
-from badgrad.watcher.readings import floats, is_known_finite, tensors, total, totals
+from badgrad.watcher.readings import Totals, floats, is_known_finite, tensors, totals
 from badgrad.watcher.rule import Call
 
 WIDE = torch.float32, torch.bfloat16
@@ -33,7 +33,7 @@ class Mark:
         return value == -math.inf and not (is_computed and own_parameters(self.module))
 
 
-def marks_of(calls: list[Call], inputs: Any, output: Any) -> list[Mark]:
+def marks_of(calls: list[Call], inputs: Any, output: Any, sums: Totals) -> list[Mark]:
     """Inputs matter only beside a bad output. On a GPU, asking for that would mean a wait."""
     module, outer = calls[-1].module, calls[-2].module if len(calls) > 1 else None
     # Half of all calls. In a wide format it makes no NaN, short of a bad weight or a blow-up.
@@ -46,7 +46,14 @@ def marks_of(calls: list[Call], inputs: Any, output: Any) -> list[Mark]:
 
     def marks(value: Any, is_output: bool) -> list[Mark]:
         return [
-            Mark(module, outer, is_output, tensor.dtype, tensor.requires_grad, total(values))
+            Mark(
+                module,
+                outer,
+                is_output,
+                tensor.dtype,
+                tensor.requires_grad,
+                sums.of(tensor, values, is_output),
+            )
             for tensor in tensors(value)
             if (values := floats(tensor)) is not None
         ]

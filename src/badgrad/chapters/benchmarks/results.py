@@ -86,7 +86,7 @@ def _show_case(record: Record, case: Case, note: str) -> None:
                 "peak MiB": _mebibytes(result.peak_bytes),
                 "error": f"{result.error:.2%}",
             } | ({"saved MiB": _mebibytes(result.saved_bytes)} if result.saved_bytes else {})
-            if record.name == "fine-tune":
+            if record.name in ("fine-tune", "watch"):
                 speed = math.prod(case.sizes) / result.ms * 1e3
                 rows[result.contender]["tokens a second"] = f"{speed:,.0f}"
     show_table(rows, corner=f"{note}{case}")

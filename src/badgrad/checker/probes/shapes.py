@@ -11,7 +11,7 @@ from badgrad.checker.modes import DrawsInOrder, Roomy
 from badgrad.checker.probes import derivatives, memory
 from badgrad.checker.probes.history import declared_state, load_declared
 from badgrad.checker.probes.reference import reference
-from badgrad.checker.resizing import Resize, resizes
+from badgrad.checker.resizing import Resize, is_index, resizes
 from badgrad.checker.subject import GRADIENT, Results, Tensors, copies
 from badgrad.checker.tensors import distance, has_nan, is_dense, is_signed, laid_out, norm, rms
 from badgrad.checker.variants import varied
@@ -58,7 +58,7 @@ def broadcast_one(lab: Lab, name: str, dim: int) -> None:
     if any(map(has_nan, want.values())):
         return
     launched: list[object] = []
-    for form in "expanded", "single":
+    for form in ["expanded"] if may_be_indexed(lab, shape[dim]) else ["expanded", "single"]:
         with (
             lab.varying(lab.trigger + ", by expand()" * (form == "expanded")),
             Roomy(shape[dim] + 1),
@@ -73,6 +73,12 @@ def broadcast_one(lab: Lab, name: str, dim: int) -> None:
             # Code may not take a dimension of 1, unless it expands that itself for a kernel.
             elif form == "expanded" or any(is_expanded(t, shape, dim) for t in launched):
                 lab.found(errors, "A kernel assumes that no stride is zero.", STRIDED)
+
+
+def may_be_indexed(lab: Lab, size: int) -> bool:
+    """Labels would overrun a dimension cut to 1. The CPU raises, but CUDA loses its context."""
+    indices = [t for t in lab.subject.values.values() if is_index(t) and t.is_cuda]
+    return any(0 < int(tensor.max()) < size for tensor in indices)
 
 
 def visible_errors(

@@ -14,7 +14,14 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from badgrad.watcher.private import own_parameters
-from badgrad.watcher.readings import Later, is_known_finite, tensors, totals
+from badgrad.watcher.readings import (
+    Later,
+    Totals,
+    gradient_readings,
+    is_known_finite,
+    tensors,
+    totals,
+)
 from badgrad.watcher.rule import Call, Rule, Run, held_by
 from badgrad.watcher.trail import Mark, backward_origin, forward_origin, marks_of
 
@@ -40,7 +47,7 @@ class NonFinite(Rule):
         super().__init__(run)
         self.trail: list[Mark] = []
         self.unscaled: list[Tensor] = []
-        self.later = Later()
+        self.later, self.sums = Later(), Totals()
         # Backward passes that overflowed in float16, which a loss scaler may absorb.
         self.overflows, self.good_scale, self.bad_step = 0, 0.0, 0
         self.first_overflow = "", "", 0
@@ -51,7 +58,7 @@ class NonFinite(Rule):
 
     def forward_ends(self, call: Call, inputs: Any, output: Any) -> None:
         if self.run.calls[0].is_for_training:
-            self.trail += marks_of(self.run.calls, inputs, output)
+            self.trail += marks_of(self.run.calls, inputs, output, self.sums)
 
     def scales(self, loss: Any) -> None:
         self.unscaled = totals(tensors(loss))
@@ -67,9 +74,9 @@ class NonFinite(Rule):
         self.read(sums, [] if is_sound else weights)
 
     def read(self, losses: list[Tensor], weights: list[Tensor]) -> None:
-        gradients = [(weight, total) for weight in weights for total in totals([weight.grad])]
+        gradients = gradient_readings(weights)
         done = Pass(self.run.step, self.trail, [w for w, _ in gradients], bool(self.unscaled))
-        self.trail, self.unscaled = [], []
+        self.trail, self.unscaled, self.sums = [], [], Totals()
         sums = [m.total for m in done.trail if m.total is not None] + [
             total for _, total in gradients
         ]
