@@ -1,12 +1,13 @@
-"""A small character-level transformer, trained on the help text that ships with Python."""
+"""A small character-level transformer, and a fixed text to train it on."""
 
 from collections.abc import Callable, Iterable
 from functools import cache
-from pydoc_data.topics import topics
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from badgrad.reader.corpus import compose
 
 CHARACTERS, CONTEXT, WIDTH, HEADS = 128, 32, 64, 2
 Model = Callable[[Tensor], Tensor]
@@ -14,9 +15,8 @@ Model = Callable[[Tensor], Tensor]
 
 @cache
 def text() -> Tensor:
-    """About 400,000 ASCII codes. They differ a little between versions of Python."""
-    prose = " ".join(word for topic in topics.values() for word in topic.split())
-    return torch.tensor(list(prose.encode("ascii", errors="ignore")))
+    """400,000 ASCII codes of made-up English, the same on every machine."""
+    return torch.tensor(list(compose().encode("ascii")))
 
 
 def batches(
