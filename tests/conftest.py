@@ -8,6 +8,7 @@ import torch
 from hypothesis import settings
 
 from support import DEVICE
+from toybook import ToyBook
 
 if DEVICE == "cpu":
     os.environ["TRITON_INTERPRET"] = "1"
@@ -27,6 +28,21 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def kernels_can_loop():
+    """For Liger's kernels in Triton 3.6's interpreter. A page's `set_up` does the same."""
+    from badgrad.measure.interpreter import loop_bounds  # It imports Triton, so not sooner.
+
+    with loop_bounds():
+        yield
+
+
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def toy(tmp_path):
+    # Paths are text to every tool, whatever characters they hold.
+    return ToyBook(tmp_path / "a {toy} book")

@@ -1,10 +1,12 @@
 """Workers for the launcher's tests. They are apart so that a rank imports little."""
 
+import gc
 import os
 import signal
 import subprocess
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import torch
@@ -33,3 +35,11 @@ def misbehave(device, how, folder):
             sys.exit(0)
         time.sleep(300)
     dist.barrier()
+
+
+def leave_a_wrapper_in_a_cycle(device, note):
+    """Write to `note` whether the group was still in use when the wrapper was freed."""
+    ddp = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+    gc.disable()
+    ddp.cycle = [ddp]
+    weakref.finalize(ddp, lambda: Path(note).write_text(str(dist.is_initialized())))

@@ -3,14 +3,28 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
 import torch
 
 ROOT = Path(__file__).parents[1]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Taken before any test runs, since torch.compile adds variables of its own.
 STARTING_ENVIRONMENT = dict(os.environ)
+
+
+def lacking(what):
+    """A GPU machine may lack it, and skips the test. CI must have it."""
+    if os.environ.get("CI"):
+        pytest.fail(f"needs {what}")
+    pytest.skip(f"needs {what}", allow_module_level=True)
+
+
+def need(*modules):
+    if missing := [module for module in modules if find_spec(module) is None]:
+        lacking(", ".join(missing))
 
 
 def environment(**changes):

@@ -46,3 +46,23 @@ torch.testing.assert_close(step(logits, target), expected)
 """,
         TRITON_INTERPRET="1",
     )
+
+
+def test_a_kernel_loops_in_an_interpreter_that_calls_int_on_an_array():
+    """As Triton 3.6's does, which NumPy refuses from 2.4 on."""
+    run_python(
+        """
+import torch, badgrad
+from triton.runtime import interpreter
+
+def as_in_triton_3_6(tensor, scope, patch=interpreter._patch_lang_tensor):
+    patch(tensor, scope)
+    scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data))
+
+interpreter._patch_lang_tensor = as_in_triton_3_6
+logits, target = torch.randn(2, 40), torch.zeros(2).long()
+expected = torch.nn.functional.cross_entropy(logits, target)
+torch.testing.assert_close(badgrad.cross_entropy(logits, target), expected)
+""",
+        TRITON_INTERPRET="1",
+    )

@@ -11,7 +11,7 @@ import torch
 
 from badgrad.reader import ranks
 from badgrad.reader.ranks import RankFailed, run_ranks
-from rank_workers import add_up, misbehave
+from rank_workers import add_up, leave_a_wrapper_in_a_cycle, misbehave
 from support import environment
 
 
@@ -136,3 +136,9 @@ def test_the_same_worker_runs_under_torchrun():
 def test_bad_arguments(worker, options, message):
     with pytest.raises(ValueError, match=message):
         run_ranks(worker, **options)
+
+
+def test_a_wrapper_is_freed_before_its_group(tmp_path):
+    """The other way round, the rank can hang."""
+    run_ranks(leave_a_wrapper_in_a_cycle, tmp_path / "note", world_size=1)
+    assert (tmp_path / "note").read_text() == "True"

@@ -7,6 +7,7 @@ import platform
 import sys
 import warnings
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import metadata
 from typing import TypeVar
@@ -17,6 +18,7 @@ from IPython.display import Markdown, display
 T = TypeVar("T")
 # The rest of the free memory is for workspaces, and for gaps between tensors.
 USABLE_SHARE = 0.7
+_UNTIL_EXIT = ExitStack()
 
 
 @dataclass(frozen=True)
@@ -73,15 +75,7 @@ def set_up(
 
     The keywords are those of the chapter's header, and are filled in from it.
     """
-    if device not in ("auto", "cpu", "cuda"):
-        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}")
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device == "cuda" and not torch.cuda.is_available():
-        raise RuntimeError(f"device is 'cuda', but torch {torch.__version__} finds no GPU")
-    why_cpu = _why_not_this_card(needs or {}, cpu_only) if device == "cuda" else ""
-    if why_cpu:
-        device = "cpu"
+    device, why_cpu = choose_device(device, needs or {}, cpu_only)
     _choose_triton_mode(interpret=device == "cpu")
     if device == "cpu":
         # The tensors are tiny, and on a busy machine threads spend their time waiting.
@@ -100,6 +94,18 @@ def set_up(
         lines.append(f"This chapter runs on the CPU, because {why_cpu}.")
     display({"text/plain": "\n".join(lines)}, raw=True, metadata={"badgrad_machine": found})
     return Machine(device)
+
+
+def choose_device(device: str, needs: Mapping[str, str], cpu_only: str) -> tuple[str, str]:
+    """Where the chapter runs, and the reason if that is not the GPU that it was offered."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}")
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError(f"device is 'cuda', but torch {torch.__version__} finds no GPU")
+    why_cpu = _why_not_this_card(needs, cpu_only) if device == "cuda" else ""
+    return ("cpu" if why_cpu else device), why_cpu
 
 
 def _why_not_this_card(needs: Mapping[str, str], cpu_only: str) -> str:
@@ -136,3 +142,7 @@ def _choose_triton_mode(*, interpret: bool) -> None:
             "Triton was imported for the other device. Restart the kernel and run the set-up "
             "cell first; on a GPU, leave TRITON_INTERPRET unset."
         )
+    if interpret:
+        from badgrad.measure.interpreter import loop_bounds
+
+        _UNTIL_EXIT.enter_context(loop_bounds())  # For the page's own kernels, and Liger's.

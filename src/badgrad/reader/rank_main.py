@@ -6,6 +6,7 @@ torchrun --nproc-per-node 2 -m badgrad.reader.rank_main MODULE:FUNCTION [ARGUMEN
 import argparse
 import ast
 import faulthandler
+import gc
 import os
 import pkgutil
 import signal
@@ -39,6 +40,9 @@ def call(
     )
     result = worker(device, *args)
     dist.barrier()  # A rank that left early would cut off the others' last messages.
+    # A DDP wrapper that outlived the group would wait for gloo's threads with the GIL held, and
+    # they may need the GIL to finish. So first free the wrappers that only a cycle keeps.
+    gc.collect()
     dist.destroy_process_group()
     return result
 

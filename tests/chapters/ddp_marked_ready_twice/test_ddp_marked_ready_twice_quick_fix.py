@@ -1,35 +1,18 @@
 """Each block of the quick fix cures a model that DDP refuses. One rank is enough for that."""
 
-import sys
-from contextlib import contextmanager
-
 import pytest
 import torch
-import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer
 
 from badgrad.chapters.ddp_marked_ready_twice.models import flat_gradient, lora_llama
+from process_groups import one_rank
 from quick_fixes import blocks
 from support import DEVICE
 
 with_trainer, with_transformers, with_torch, print_sum = blocks("ddp-marked-ready-twice")
 IDS = torch.arange(16).view(2, 8)
-
-
-@pytest.fixture(autouse=True)
-def loopback(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-
-
-@contextmanager
-def one_rank():
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    try:
-        yield
-    finally:
-        dist.destroy_process_group()
 
 
 def gradient(model):

@@ -1,25 +1,15 @@
 """The timeline sees DDP's own collectives, and changes nothing. One rank is enough for that."""
 
-import sys
-
-import pytest
 import torch
-import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from badgrad.chapters.distributed.timeline import Timeline, describe, sizes
+from process_groups import one_rank
 
 
-@pytest.fixture
-def one_rank(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    yield
-    dist.destroy_process_group()
-
-
-def test_a_step_is_recorded_in_order_and_only_inside_the_block(one_rank):
+@one_rank()
+def test_a_step_is_recorded_in_order_and_only_inside_the_block():
     model = nn.Sequential(nn.Linear(2, 3, bias=False), nn.Linear(3, 1, bias=False))
     x = torch.ones(1, 2)
     (exact,) = torch.autograd.grad(model(x), model[0].weight)

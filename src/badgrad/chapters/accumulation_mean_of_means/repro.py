@@ -4,6 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 torch.manual_seed(0)
 model = nn.Embedding(16, 16)  # The smallest language model: a token in, logits out.
 inputs, labels = torch.randint(16, (2, 2, 10))  # Two rows of ten tokens.

@@ -10,6 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 
 class Linear(torch.autograd.Function):
     @staticmethod
@@ -25,13 +29,13 @@ class Linear(torch.autograd.Function):
 
 class FixedLinear(torch.autograd.Function):
     @staticmethod
-    @torch.amp.custom_fwd(device_type="cpu")  # Remedy: note forward's autocast state,
+    @torch.amp.custom_fwd(device_type=device)  # Remedy: note forward's autocast state,
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
         return x @ weight.T
 
     @staticmethod
-    @torch.amp.custom_bwd(device_type="cpu")  # and run backward in the same state.
+    @torch.amp.custom_bwd(device_type=device)  # and run backward in the same state.
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         x, weight = ctx.saved_tensors
         return grad @ weight, grad.T @ x
@@ -40,13 +44,14 @@ class FixedLinear(torch.autograd.Function):
 def step(linear: Callable[..., Tensor]) -> str:
     torch.manual_seed(0)
     inputs = torch.randn(8, 4, requires_grad=True), torch.randn(2, 4, requires_grad=True)
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(device, torch.bfloat16):
         loss, expected_loss = linear(*inputs).square().sum(), F.linear(*inputs).square().sum()
     try:
         grads = torch.autograd.grad(loss, inputs)
     except RuntimeError as error:
         return f"RuntimeError: {error}"
-    torch.testing.assert_close(grads, torch.autograd.grad(expected_loss, inputs))
+    expected = torch.autograd.grad(expected_loss, inputs)
+    torch.testing.assert_close(grads, expected, rtol=0.01, atol=0.01)  # bfloat16's precision.
     return "the gradients match F.linear's"
 
 

@@ -3,6 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 
 def train(stored: torch.dtype) -> Tensor:
     """Teach a norm to double its output, and return its weight, which starts at 1."""

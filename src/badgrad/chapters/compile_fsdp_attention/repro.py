@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+
 
 @torch.compiler.disable  # Stands for a CUDA extension, which the compiler cannot read.
 def vendor_kernel(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -20,7 +22,7 @@ def vendor_kernel(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 library = torch.library.Library("vendor", "DEF")
 library.define("attention(Tensor q, Tensor k, Tensor v) -> Tensor")
-library.impl("attention", vendor_kernel, "CPU")  # BUG: no fake implementation goes with it.
+library.impl("attention", vendor_kernel, device.upper())  # BUG: it has no fake implementation.
 
 
 def pytorch_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -30,7 +32,8 @@ def pytorch_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 def compile_and_run(attend: Callable[..., Tensor]) -> tuple[Tensor, int]:
     """Return a compiled attention layer's output, and how many graphs the compiler made."""
     torch.manual_seed(0)
-    qkv, out, x = nn.Linear(32, 3 * 32), nn.Linear(32, 32), torch.randn(2, 10, 32)
+    qkv, out = nn.Linear(32, 3 * 32, device=device), nn.Linear(32, 32, device=device)
+    x = torch.randn(2, 10, 32, device=device)
     graphs = []
 
     def layer(x: Tensor) -> Tensor:
@@ -46,6 +49,7 @@ def compile_and_run(attend: Callable[..., Tensor]) -> tuple[Tensor, int]:
 
 
 if __name__ == "__main__":
+    print("device:", device)
     vendor_output, vendor_graphs = compile_and_run(torch.ops.vendor.attention)
     fixed_output, fixed_graphs = compile_and_run(pytorch_attention)
     same_output = torch.allclose(fixed_output, vendor_output, atol=1e-5)

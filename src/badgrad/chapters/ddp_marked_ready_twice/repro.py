@@ -1,5 +1,6 @@
 """Under DDP, two forwards through a reentrant checkpoint raise, or give a wrong gradient."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -10,6 +11,10 @@ from torch import Tensor, nn
 from torch.multiprocessing.spawn import spawn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
+
+# NCCL needs a GPU for each of the two ranks. Otherwise they use gloo, on the CPU.
+device = "cuda" if torch.cuda.is_available() and torch.cuda.device_count() >= 2 else "cpu"
+backend = "nccl" if device == "cuda" else "gloo"
 
 
 class Model(nn.Module):
@@ -25,8 +30,8 @@ class Model(nn.Module):
 
 
 def step(rank: int, reentrant: bool, frozen: bool) -> str:
-    model = Model(reentrant, frozen)
-    data = torch.randn(2, 2, 8, 4)  # Two ranks, with two batches each.
+    model = Model(reentrant, frozen).to(device)
+    data = torch.randn(2, 2, 8, 4).to(device)  # Two ranks, with two batches each.
     whole_loss = 2 * model.block(model.first(data)).square().mean()
     (exact,) = torch.autograd.grad(whole_loss, model.block.weight)  # No DDP, no checkpoint.
 
@@ -42,12 +47,15 @@ def step(rank: int, reentrant: bool, frozen: bool) -> str:
 
 
 def main(rank: int, folder: str) -> None:
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    if device == "cuda":
+        torch.cuda.set_device(rank)
+    dist.init_process_group(backend, f"file://{folder}/store", rank=rank, world_size=2)
     loud = step(rank, reentrant=True, frozen=False)  # The bug.
     silent = step(rank, reentrant=True, frozen=True)  # The same bug, as LoRA meets it.
     fixed = step(rank, reentrant=False, frozen=False)  # The remedy.
     fixed_frozen = step(rank, reentrant=False, frozen=True)
     dist.barrier()
+    gc.collect()  # A DDP wrapper that outlives its group can hang when it is freed.
     dist.destroy_process_group()
     if rank == 0:
         print(f"use_reentrant=True,  all layers train:   {loud}")
@@ -60,7 +68,8 @@ def main(rank: int, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    # The two ranks talk over loopback.
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    print("device:", device, flush=True)
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     with tempfile.TemporaryDirectory() as folder:
         spawn(main, args=(folder,), nprocs=2)

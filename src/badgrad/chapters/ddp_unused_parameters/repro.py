@@ -1,5 +1,6 @@
 """Under DDP, a layer that gets no gradient makes the next step's forward raise."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -9,6 +10,10 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.multiprocessing.spawn import spawn
 from torch.nn.parallel import DistributedDataParallel
+
+# NCCL needs a GPU for each of the two ranks. Otherwise they use gloo, on the CPU.
+device = "cuda" if torch.cuda.is_available() and torch.cuda.device_count() >= 2 else "cpu"
+backend = "nccl" if device == "cuda" else "gloo"
 
 
 class Model(nn.Module):
@@ -22,22 +27,25 @@ class Model(nn.Module):
 
 
 def two_steps(freeze: bool = False, find_unused: bool = False) -> str:
-    model = Model()
+    model = Model().to(device)
     model.old_head.requires_grad_(not freeze)
     ddp = DistributedDataParallel(model, find_unused_parameters=find_unused)
     for step in 1, 2:
         try:
-            ddp(torch.randn(8, 4)).square().mean().backward()
+            ddp(torch.randn(8, 4).to(device)).square().mean().backward()
         except RuntimeError as error:
             return f"step {step} raises: {str(error).split('. ')[0]}"
     return "runs"
 
 
 def main(rank: int, folder: str) -> None:
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    if device == "cuda":
+        torch.cuda.set_device(rank)
+    dist.init_process_group(backend, f"file://{folder}/store", rank=rank, world_size=2)
     torch.manual_seed(rank)
     faulty, frozen, found = two_steps(), two_steps(freeze=True), two_steps(find_unused=True)
     dist.barrier()
+    gc.collect()  # A DDP wrapper that outlives its group can hang when it is freed.
     dist.destroy_process_group()
     if rank == 0:
         print(f"as written:                  {faulty}")
@@ -48,7 +56,8 @@ def main(rank: int, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    # The two ranks talk over loopback.
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    print("device:", device, flush=True)
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     with tempfile.TemporaryDirectory() as folder:
         spawn(main, args=(folder,), nprocs=2)

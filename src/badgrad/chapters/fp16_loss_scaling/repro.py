@@ -3,14 +3,18 @@
 import torch
 from torch import nn
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 
 def one_step(weights: torch.dtype, unscale_first: bool) -> float:
     """Take one clipped step of SGD, and return how far the weights moved."""
     torch.manual_seed(0)
     layer, x = nn.Linear(8, 8, bias=False, dtype=weights), torch.randn(16, 8)
-    optimizer, scaler = torch.optim.SGD(layer.parameters(), lr=1), torch.amp.GradScaler("cpu")
+    optimizer, scaler = torch.optim.SGD(layer.parameters(), lr=1), torch.amp.GradScaler(device)
     before = layer.weight.detach().clone()
-    with torch.autocast("cpu", torch.float16):
+    with torch.autocast(device, torch.float16):
         loss = layer(x).float().square().mean()
     scaler.scale(loss).backward()
     if unscale_first:

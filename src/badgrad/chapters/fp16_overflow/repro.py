@@ -3,13 +3,17 @@
 import torch
 from torch import Tensor, nn
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 linear, norm = nn.Linear(8, 8, bias=False), nn.RMSNorm(8)
 nn.init.constant_(linear.weight, 100)
 x = torch.full((1, 8), 100.0)  # Inputs and weights fit in float16. 8 * 100 * 100 does not.
 
 
 def run(label: str, dtype: torch.dtype) -> Tensor:
-    with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+    with torch.autocast(device, dtype, enabled=dtype != torch.float32):
         hidden = x + linear(x)
         output: Tensor = norm(hidden)
     print(f"{label + ':':10}the norm gets {hidden[0, 0]:.0f} and returns {output[0, 0]:.2f}")

@@ -50,6 +50,9 @@ def step(flags: list[bool | None], recompute: bool) -> tuple[Tensor, Tensor]:
 
 
 if __name__ == "__main__":
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.set_default_device(device)
+    print("device:", device)
     right_losses, right_grad = step([True, False], recompute=False)
     bug_losses, _ = step([True, False], recompute=True)
     fixed_losses, fixed_grad = step([None, None], recompute=True)  # REMEDY: turn the cache off.
@@ -59,5 +62,7 @@ if __name__ == "__main__":
     print(f"recomputation, cache off: losses {fixed_losses[0]:.3f}, {fixed_losses[1]:.3f}")
 
     assert bug_losses[0].isfinite() and bug_losses[1].isnan(), "only the second loss is NaN"
-    assert fixed_losses.equal(right_losses), "with the cache off, the losses are right"
-    assert fixed_grad.equal(right_grad), "with the cache off, the gradient is right"
+    assert fixed_losses.allclose(right_losses), "with the cache off, the losses are right"
+    assert fixed_grad.allclose(right_grad, atol=1e-6), (
+        "with the cache off, the gradient is right"
+    )

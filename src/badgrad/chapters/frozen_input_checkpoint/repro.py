@@ -6,6 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 torch.manual_seed(0)
 embedding = nn.Embedding(16, 8).requires_grad_(False)
 block, head = nn.Linear(8, 8), nn.Linear(8, 1)

@@ -12,12 +12,17 @@ from torch.distributed import fsdp
 from torch.distributed.device_mesh import init_device_mesh
 from torch.multiprocessing.spawn import spawn
 
+# NCCL needs a GPU for each of the two ranks. Otherwise they use gloo, on the CPU.
+device = "cuda" if torch.cuda.is_available() and torch.cuda.device_count() >= 2 else "cpu"
+backend = "nccl" if device == "cuda" else "gloo"
+
 
 class Model(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         torch.manual_seed(0)
         self.embed, self.head = nn.Embedding(16, 8), nn.Linear(8, 16)
+        self.to(device)
 
     def forward(self, ids: Tensor) -> Any:
         return self.head(self.embed(ids))
@@ -28,7 +33,7 @@ class Model(nn.Module):
 
 
 def attempt(model: Any) -> str:
-    ids = torch.arange(4)
+    ids = torch.arange(4, device=device)
     try:
         same = torch.equal(model.generate(ids), Model().generate(ids))
     except RuntimeError as error:
@@ -37,12 +42,13 @@ def attempt(model: Any) -> str:
 
 
 def main(rank: int, folder: str) -> None:
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    one = fsdp.FullyShardedDataParallel(
-        Model(), device_id=torch.device("cpu"), use_orig_params=True
-    )
+    if device == "cuda":
+        torch.cuda.set_device(rank)
+    dist.init_process_group(backend, f"file://{folder}/store", rank=rank, world_size=2)
+    own_device = torch.device(f"cuda:{rank}" if device == "cuda" else "cpu")
+    one = fsdp.FullyShardedDataParallel(Model(), device_id=own_device, use_orig_params=True)
     two = Model()
-    fsdp.fully_shard(two, mesh=init_device_mesh("cpu", (2,)))
+    fsdp.fully_shard(two, mesh=init_device_mesh(device, (2,)))
     bug1, bug2 = attempt(one), attempt(two)
 
     with one.summon_full_params(one, recurse=False, writeback=False):  # The remedy for FSDP1.
@@ -59,7 +65,8 @@ def main(rank: int, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    # The two ranks talk over loopback.
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    print("device:", device, flush=True)
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     with tempfile.TemporaryDirectory() as folder:
         spawn(main, args=(folder,), nprocs=2)

@@ -5,6 +5,10 @@ import tempfile
 import torch
 from torch import nn
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 folder = tempfile.TemporaryDirectory()  # So that no checkpoint of yours is overwritten.
 path = f"{folder.name}/last.pt"
 
@@ -16,13 +20,14 @@ def job(stop: int, resume: str = "") -> tuple[float, float]:
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / 200)
     start = 0
     if resume:
-        saved = torch.load(path)
+        saved = torch.load(path, map_location="cpu")
         start = saved["step"]
         model.load_state_dict(saved["model"])
         optimizer.load_state_dict(saved["optimizer"])
-    if resume == "everything":  # The remedy. Leaving these two lines out is the bug.
+    if resume == "everything":  # The remedy. Leaving these three lines out is the bug.
         scheduler.load_state_dict(saved["scheduler"])
         torch.set_rng_state(saved["random"])
+        torch.cuda.set_rng_state_all(saved["gpu_random"])
 
     for _ in range(start, stop):
         x, noise = torch.randn(16, 32), torch.randn(16, 1)
@@ -34,8 +39,9 @@ def job(stop: int, resume: str = "") -> tuple[float, float]:
     if stop < 200:  # The job's time is up.
         saved = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": stop}
         saved |= {"scheduler": scheduler.state_dict(), "random": torch.get_rng_state()}
+        saved["gpu_random"] = torch.cuda.get_rng_state_all()  # Each GPU has its own generator.
         torch.save(saved, path)
-    x = torch.randn(1000, 32, generator=torch.Generator().manual_seed(1))
+    x = torch.randn(1000, 32, generator=torch.Generator(device).manual_seed(1))
     return (model(x) - x[:, :1]).square().mean().item(), optimizer.param_groups[0]["lr"]
 
 

@@ -6,16 +6,24 @@ Like Liger's, this kernel stores the gradient over the logits. Softmax had saved
 import os
 from typing import Any
 
-os.environ["TRITON_INTERPRET"] = "1"  # Run the kernel on the CPU.
-
 import torch
 import torch.nn.functional as F
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported.
+
 import triton
 import triton.language as tl
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 
 @triton.jit
-def kernel(logits_ptr: Any, target_ptr: Any, loss_ptr: Any, CLASSES: tl.constexpr) -> None:
+def kernel(
+    logits_ptr: tl.tensor, target_ptr: tl.tensor, loss_ptr: tl.tensor, CLASSES: tl.constexpr
+) -> None:
     row, cols = tl.program_id(0), tl.arange(0, CLASSES)
     logits = tl.load(logits_ptr + row * CLASSES + cols)
     one_hot = tl.where(cols == tl.load(target_ptr + row), 1.0, 0.0)

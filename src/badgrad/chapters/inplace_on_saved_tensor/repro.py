@@ -3,6 +3,10 @@
 import torch
 from torch import nn
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 torch.manual_seed(0)
 linear, x = nn.Linear(4, 4), torch.randn(8, 4)
 

@@ -3,6 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 torch.manual_seed(0)
 attention = nn.MultiheadAttention(8, num_heads=2, batch_first=True)
 x = torch.randn(2, 4, 8)

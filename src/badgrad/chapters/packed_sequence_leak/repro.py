@@ -5,6 +5,10 @@ from typing import Any
 import torch
 import transformers
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 torch.manual_seed(0)
 sizes: dict[str, Any] = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
 config = transformers.LlamaConfig(vocab_size=16, num_hidden_layers=1, **sizes)

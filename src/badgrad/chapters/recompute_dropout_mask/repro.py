@@ -8,6 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 
 def layer(x: Tensor, w: Tensor) -> Tensor:
     return F.dropout(x, p=0.5) * w

@@ -9,6 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 
 def plain_checkpoint(block: nn.Module, x: Tensor) -> Tensor:
     return checkpoint(block, x, use_reentrant=False)  # Bug: both passes write the buffers.

@@ -7,6 +7,10 @@ and `.to(torch.bfloat16)` rounds the frequencies if they are a floating-point bu
 import torch
 from torch import Tensor, nn
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 FREQUENCIES = 10000 ** -(torch.arange(64) / 64)
 POSITIONS = torch.arange(8192)
 
@@ -41,7 +45,7 @@ errors = {}
 print("Largest error of a cosine, over 8192 positions (2 is the worst possible)")
 for name, make in {"broken": Rotary, "fixed": FixedRotary}.items():
     errors[name, "in float32"] = largest_error(make())
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(device, torch.bfloat16):
         errors[name, "under autocast"] = largest_error(make())
     errors[name, "after .to(bfloat16)"] = largest_error(make().to(torch.bfloat16))
 for (name, setting), error in errors.items():

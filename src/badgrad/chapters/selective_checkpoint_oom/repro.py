@@ -1,7 +1,8 @@
 """Reconstruction: with checkpointing off, step 1 fits on the card and step 2 does not.
 
-AdamW allocates its state at the end of step 1, so step 2 needs more memory. The tensors
-here are on the meta device: they have sizes but no data, so nothing is really allocated.
+AdamW allocates its state at the end of step 1, so step 2 needs more memory. On a GPU the
+tensors are real, and the model and its card are 16 times smaller, so that any GPU has room.
+Otherwise they are on the meta device: they have sizes but no data, so nothing is allocated.
 """
 
 from typing import Any
@@ -12,7 +13,8 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
-CARD_GIB, WIDTH = 24, 2048
+device = "cuda" if torch.cuda.is_available() else "meta"
+CARD_GIB, WIDTH = (1.5, 512) if device == "cuda" else (24, 2048)
 
 
 class PeakMemory(TorchDispatchMode):
@@ -39,11 +41,11 @@ def mlp() -> nn.Module:
 def peak_of_each_step(checkpointing: bool) -> dict[int, float]:
     peaks = {}
     with PeakMemory() as peak:
-        with torch.device("meta"):
+        with torch.device(device):
             blocks = nn.ModuleList(mlp() for _ in range(24))
         optimizer = torch.optim.AdamW(blocks.parameters())
         for step in 1, 2:
-            peak.gib, x = 0.0, torch.empty(5, 2048, WIDTH, device="meta")
+            peak.gib, x = 0.0, torch.randn(5, WIDTH, WIDTH, device=device)
             for block in blocks:
                 if checkpointing:
                     x = x + checkpoint(block, x, use_reentrant=False)  # Remedy.
@@ -57,10 +59,11 @@ def peak_of_each_step(checkpointing: bool) -> dict[int, float]:
 
 
 if __name__ == "__main__":
+    print("device:", device)
     off, on = peak_of_each_step(checkpointing=False), peak_of_each_step(checkpointing=True)
     for name, peaks in ("checkpointing off", off), ("checkpointing on", on):
         for step, gib in peaks.items():
             verdict = "fits" if gib <= CARD_GIB else "does not fit"
-            print(f"{name}, step {step}: peak {gib:.1f} GiB, {verdict} in {CARD_GIB} GiB")
+            print(f"{name}, step {step}: peak {gib:.2f} GiB, {verdict} in {CARD_GIB} GiB")
     assert off[1] < CARD_GIB < off[2], "without checkpointing, only step 1 should fit"
     assert max(on.values()) < CARD_GIB, "with checkpointing, both steps should fit"

@@ -8,6 +8,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 
 class RMSNorm(torch.autograd.Function):
     @staticmethod

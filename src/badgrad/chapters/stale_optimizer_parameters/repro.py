@@ -3,6 +3,10 @@
 import torch
 from torch import nn
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 
 def train(optimizer_first: bool) -> tuple[float, float]:
     torch.manual_seed(0)

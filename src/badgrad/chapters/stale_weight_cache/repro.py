@@ -8,6 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 torch.manual_seed(0)
 x = torch.randn(256, 8)
 target = x @ torch.randn(8, 1)
@@ -21,7 +25,7 @@ def new_model() -> tuple[nn.Linear, torch.optim.SGD]:
 
 model, optimizer = new_model()
 initial_weight, broken = model.weight.detach().clone(), []
-with torch.autocast("cpu", torch.bfloat16):  # Bug: the block stays open across the steps.
+with torch.autocast(device, torch.bfloat16):  # Bug: the block stays open across the steps.
     for _ in range(30):
         loss = F.mse_loss(model(x), target)
         optimizer.zero_grad()
@@ -33,7 +37,7 @@ weight_changed = not torch.equal(model.weight, initial_weight)
 model, optimizer = new_model()
 fixed = []
 for _ in range(30):
-    with torch.autocast("cpu", torch.bfloat16):  # Remedy: only the forward pass and the loss.
+    with torch.autocast(device, torch.bfloat16):  # Remedy: only the forward pass and the loss.
         loss = F.mse_loss(model(x), target)
     optimizer.zero_grad()
     loss.backward()

@@ -8,15 +8,21 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-os.environ["TRITON_INTERPRET"] = "1"  # Run the kernel on the CPU.
-
 import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported.
+
 import triton
 import triton.language as tl
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
+print("device:", device)
+
 
 @triton.jit
-def double_kernel(x_ptr: Any, out_ptr: Any, SIZE: tl.constexpr) -> None:
+def double_kernel(x_ptr: tl.tensor, out_ptr: tl.tensor, SIZE: tl.constexpr) -> None:
     index = tl.arange(0, SIZE)
     x = tl.load(x_ptr + index)  # The bug: this assumes that x is contiguous.
     tl.store(out_ptr + index, 2 * x)

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import CheckpointError, checkpoint
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
 below_autograd = torch._C._AutoDispatchBelowADInplaceOrView  # The guard in xformers' C++.
 
 
@@ -43,13 +44,13 @@ def gradients(grad: Tensor, saved: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
 
 def outcome(op: type[Broken], autocast: bool) -> str:
     def block(*inputs: Tensor) -> Tensor:
-        if torch.is_autocast_enabled("cpu"):  # xformers casts its inputs in this way.
-            inputs = tuple(tensor.to(torch.get_autocast_dtype("cpu")) for tensor in inputs)
+        if torch.is_autocast_enabled(device):  # xformers casts its inputs in this way.
+            inputs = tuple(tensor.to(torch.get_autocast_dtype(device)) for tensor in inputs)
         return op.apply(*inputs)
 
     torch.manual_seed(0)
     inputs = [torch.randn(8, 8, requires_grad=True) for _ in range(3)]
-    with torch.autocast("cpu", enabled=autocast):
+    with torch.autocast(device, enabled=autocast):
         plain, checkpointed = block(*inputs), checkpoint(block, *inputs, use_reentrant=False)
     expected = torch.autograd.grad(plain.sum(), inputs)
     try:
@@ -61,6 +62,8 @@ def outcome(op: type[Broken], autocast: bool) -> str:
 
 
 if __name__ == "__main__":
+    torch.set_default_device(device)
+    print("device:", device)
     print("broken op, float32: ", in_float32 := outcome(Broken, autocast=False))
     print("broken op, autocast:", broken := outcome(Broken, autocast=True))
     print("fixed op, autocast: ", fixed := outcome(Fixed, autocast=True))

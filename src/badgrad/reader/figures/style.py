@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
+import PIL.Image
 from IPython.display import Image, display
 from matplotlib.figure import Figure
 
@@ -32,5 +33,12 @@ def figure(height: float) -> Iterator[Figure]:
         canvas.get_layout_engine().set(w_pad=0.1, h_pad=0.1)  # type: ignore[union-attr,call-arg]
         yield canvas
         png = io.BytesIO()
-        canvas.savefig(png, format="png", dpi=200, metadata={"Software": None})
-    display(Image(png.getvalue(), width=740))
+        canvas.savefig(png, format="png", dpi=200)
+    display(Image(with_palette(png), width=740))
+
+
+def with_palette(png: io.BytesIO) -> bytes:
+    """In 256 colours, which takes a third of the bytes. Records keep every figure."""
+    drawn, small = PIL.Image.open(png).convert("RGB"), io.BytesIO()
+    drawn.quantize(method=PIL.Image.Quantize.MAXCOVERAGE).save(small, "png", optimize=True)
+    return small.getvalue()
