@@ -4,13 +4,12 @@ name: GPU records
 on:
   workflow_dispatch:
     inputs:
-      chapters:
-        description: Slugs to record, separated by spaces. Empty for all that are not fresh.
+      minutes:
+        description: The deadline. Keep it below the job's 90.
+        default: "80"
+      only:
+        description: Starts of the names to run, such as "bench tests/fixes". Empty for all.
         default: ""
-      bench:
-        description: Run the benchmarks first. They need a card with 80 GB.
-        type: boolean
-        default: true
 
 permissions:
   contents: read
@@ -21,27 +20,16 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
-      - name: Benchmark
-        if: inputs.bench
-        run: |
-          source scripts/_setup
-          badgrad bench
-      - name: Record
-        if: ${{ !cancelled() }}
+      - name: Chapters, CUDA tests and benchmarks
         env:
-          CHAPTERS: ${{ inputs.chapters }}
+          MINUTES: ${{ inputs.minutes }}
+          ONLY: ${{ inputs.only }}
         run: |
-          source scripts/_setup
-          read -ra slugs <<<"$CHAPTERS"
-          badgrad record --stale -- "${slugs[@]}"
-      - name: Test on CUDA
-        if: ${{ !cancelled() }}
-        run: .venv/bin/pytest tests/fixes tests/checker tests/measure tests/reader tests/chapters
-      - name: Keep the records, to be committed
+          read -ra names <<<"$ONLY"
+          scripts/gpu --minutes "$MINUTES" --out _build/gpu ${names[0]:+--only "${names[@]}"}
+      - name: Keep the archive, for scripts/gpu take
         if: always()
         uses: actions/upload-artifact@v4
         with:
-          name: records
-          path: |
-            book/evidence
-            _build/executed
+          name: gpu-archive
+          path: _build/gpu/records.zip

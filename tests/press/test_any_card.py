@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from toybook import REPORT_MACHINE, cell
 
 from badgrad.press.evidence import read_record
 from badgrad.press.fingerprint import fingerprint
 from badgrad.press.notebooks import code_cells, generate
 from badgrad.records.errors import BookError
+from toybook import REPORT_MACHINE, cell
 
 OLD_DRIVER = (
     "CUDA initialization: The NVIDIA driver on your system is too old (found version 12040). "

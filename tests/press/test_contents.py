@@ -23,6 +23,11 @@ def test_the_front_pages_are_current_and_lead_to_every_chapter(page):
     assert {chapter.slug for chapter in CHAPTERS} <= linked(page)
 
 
+def test_the_page_on_records_is_current():
+    page = ROOT / "book/manual/records.md"
+    assert page.read_text() == with_list(Book(ROOT), page), "run scripts/notebooks"
+
+
 def test_a_new_case_needs_only_its_page_and_its_line_in_the_contents(tmp_path):
     shutil.copytree(ROOT / "book", tmp_path / "book")
     shutil.copy(ROOT / "README.md", tmp_path)

@@ -30,7 +30,7 @@ CHECKING = pages_with(r"from badgrad import .*\bcheck\b|badgrad\.check\b")
     [
         ("checker/probes/memory.py", CHECKING),
         ("checker/probes/__init__.py", CHECKING),
-        ("watcher/rules/modes.py", pages_with(r"\bwatch\(\)|watch_your_run")),
+        ("watcher/rules/modes.py", pages_with(r"\bwatch\(\)|watch_your_run") | {"benchmarks"}),
         ("reader/rank_main.py", pages_with("run_ranks")),
         ("reader/machine.py", set(PAGES)),
         ("chapters/fp8_pipeline_nan/model.py", {"fp8-pipeline-nan"}),

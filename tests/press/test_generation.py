@@ -3,7 +3,6 @@
 import codecs
 
 import pytest
-from toybook import cell
 
 from badgrad.press.book import Book
 from badgrad.press.handout import notebook_text
@@ -12,6 +11,7 @@ from badgrad.press.pinned import read_pinned
 from badgrad.records import home
 from badgrad.records.errors import BookError
 from support import ROOT
+from toybook import cell
 
 FIX = '''"""A module."""
 import math

@@ -6,11 +6,11 @@ import sys
 
 import nbformat
 import pytest
-from toybook import cell
 
 from badgrad.press.handout import download_text, notebook_text
 from badgrad.press.notebooks import code_cells, generate
 from badgrad.press.pages import compose
+from toybook import cell
 
 LINKS = "[Install](../intro.md#install), [the other](two.md) and [code](../../src/a.py)."
 COLAB = "https://colab.research.google.com/github/some/book/blob/{}/notebooks/one.ipynb"

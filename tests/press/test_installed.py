@@ -11,11 +11,12 @@ import pytest
 
 from badgrad.press.book import Book
 from badgrad.press.handout import notebook_text
-from support import ROOT, environment, run_python
+from support import ROOT, environment, need, run_python
 
 
 @pytest.fixture(scope="module")
 def site_packages(tmp_path_factory):
+    need("build", "hatchling")
     folder = tmp_path_factory.mktemp("installed")
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT]
     subprocess.run(build, check=True, capture_output=True)

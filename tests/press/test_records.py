@@ -4,10 +4,11 @@ import json
 import sys
 
 import pytest
-from toybook import REPORT_MACHINE, cell, is_gone, wait_until
 
 from badgrad.press.evidence import read_record
 from badgrad.records.errors import BookError
+from support import need
+from toybook import REPORT_MACHINE, cell, is_gone, wait_until
 
 RESULT = "print(device.upper() + '-RESULT')"
 FIGURE = "display({'image/png': 'R1BV' if device == 'cuda' else 'Q1BV'}, raw=True)"
@@ -93,6 +94,7 @@ def test_an_unreadable_record_is_named(toy, text, message):
 
 @pytest.fixture
 def pinned_toy(toy):
+    need("uv")
     declared = {"python": sys.executable, "packages": [], "size": "1 MB"}
     toy.write("book/environments/bare.yml", json.dumps(declared))
     toy.write("src/badgrad/reader/probe.py", "")

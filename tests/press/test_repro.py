@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import quick_fixes
 from badgrad.press.book import Book
@@ -15,6 +16,18 @@ from support import ROOT, environment
 
 CASES = [chapter for chapter in Book(ROOT).chapters() if chapter.kind == "case"]
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.slug)
+# These say where this machine keeps its packages and its driver, and which GPUs are ours.
+INSTALLATION = "PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES"
+
+
+def has_ranks(case):
+    return "init_process_group" in script_path(case).read_text()
+
+
+def expected_devices(case):
+    if torch.cuda.is_available() and torch.cuda.device_count() >= (2 if has_ranks(case) else 1):
+        return {"device: cuda"}
+    return {"device: cpu", "device: meta"}
 
 
 def repro(slug):
@@ -54,16 +67,19 @@ def test_the_printed_script_runs_in_an_empty_folder_with_no_variables(case, tmp_
     printed = repro(case.slug).stdout
     assert printed == script_path(case).read_text()
     (tmp_path / "repro.py").write_text(printed)
+    installation = {name: os.environ[name] for name in INSTALLATION if name in os.environ}
     done = subprocess.run(
         [sys.executable, "repro.py"],
         cwd=tmp_path,
-        env={"PATH": os.defpath},
+        env={"PATH": os.defpath} | installation,
         capture_output=True,
         text=True,
         timeout=120,
     )
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.splitlines()) >= 2, "both results are printed"
+    device, *results = done.stdout.splitlines()
+    assert device in expected_devices(case)
+    assert len(results) >= 2, "both results are printed"
 
 
 @each_case

@@ -5,9 +5,9 @@ import os
 import signal
 
 import pytest
-from toybook import cell, is_gone, wait_until
 
 from badgrad.press.execute import MOST_JOBS
+from toybook import cell, is_gone, wait_until
 
 START_A_CHILD = """
 import os, pathlib, subprocess, time

@@ -1,5 +1,6 @@
 """The real book, built into _build, and opened in a real browser."""
 
+import faulthandler
 import io
 import json
 import os
@@ -16,7 +17,6 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from playwright.sync_api import expect, sync_playwright
 from sample_logs import HEALTHY, IN_PLACE, LOGS
 
 from badgrad.press.book import Book
@@ -25,7 +25,11 @@ from badgrad.press.diagnosis import diagnose
 from badgrad.press.notebooks import code_cells
 from badgrad.press.repro import script_path
 from quick_fixes import blocks
-from support import ROOT, STARTING_ENVIRONMENT
+from support import ROOT, STARTING_ENVIRONMENT, lacking, need
+
+need("jupyter_book", "playwright")
+
+from playwright.sync_api import expect, sync_playwright  # noqa: E402
 
 CHAPTERS = Book(ROOT).chapters()
 CATALOGUE = read_catalogue(Book(ROOT))
@@ -59,6 +63,8 @@ class QuietHandler(SimpleHTTPRequestHandler):
 @pytest.fixture(scope="module")
 def built():
     """Executes nothing after `scripts/test` or `scripts/book` has run the chapters."""
+    # Otherwise it executes them all, which may take longer than one test is given.
+    faulthandler.dump_traceback_later(3600, exit=True, file=sys.__stderr__)
     build = [sys.executable, "-m", "badgrad", "build"]
     subprocess.run(build, cwd=ROOT, env=STARTING_ENVIRONMENT, check=True)
     return ROOT / "_build"
@@ -68,7 +74,7 @@ def built():
 def browser():
     path = shutil.which("chromium") or shutil.which("google-chrome")
     if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on the PATH")
+        lacking("chromium on the PATH")
     with sync_playwright() as tool:
         yield tool.chromium.launch(executable_path=path)
 

@@ -117,7 +117,7 @@ def _is_fresh_on_gpu(evidence: Path, chapter: Chapter) -> bool:
 def _record_on_gpu(chapters: list[Chapter], evidence: Path, timeout: int) -> None:
     refuse_interpreter()
     runner = Runner(Path("_build"), *choose_device("cuda"), timeout)
-    skipped = {c.slug: why for c in chapters if (why := _why_not_this_card(c))}
+    skipped = {c.slug: why for c in chapters if (why := why_not_this_card(c))}
     for slug, why in skipped.items():
         print(f"{slug}: skipped. It would run on the CPU, because {why}.", flush=True)
     chapters = [chapter for chapter in chapters if chapter.slug not in skipped]
@@ -127,7 +127,7 @@ def _record_on_gpu(chapters: list[Chapter], evidence: Path, timeout: int) -> Non
     for_each(chapters, lambda chapter: write_record(evidence, chapter, runner.execute(chapter)))
 
 
-def _why_not_this_card(chapter: Chapter) -> str:
+def why_not_this_card(chapter: Chapter) -> str:
     """Why the chapter would run on the CPU in spite of the GPU, or nothing."""
     import torch
 

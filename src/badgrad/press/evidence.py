@@ -47,10 +47,13 @@ def machine_of(executed: NotebookNode) -> dict[str, Any]:
     return next(filter(None, reports), {})
 
 
-def write_record(evidence: Path, chapter: Chapter, executed: NotebookNode) -> None:
+def write_record(
+    evidence: Path, chapter: Chapter, executed: NotebookNode, device: str = "cuda"
+) -> None:
+    """Only a rehearsal, which keeps its records out of the book, names another device."""
     # The kernel's own word counts, not the device that it was asked to use.
     machine = machine_of(executed)
-    if machine.get("device") != "cuda":
+    if machine.get("device") != device:
         raise BookError("its set-up cell did not report a GPU, so nothing was recorded")
     record = Record(
         format=FORMAT,

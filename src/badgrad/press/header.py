@@ -1,5 +1,6 @@
 """Put what a case's header says, and its script, where a reader looks for them."""
 
+import json
 import re
 
 from nbformat import NotebookNode
@@ -38,17 +39,26 @@ def _insert_reproduction(chapter: Chapter, cells: list[NotebookNode]) -> None:
         cells[index].source = before + after
         return
     script = (
-        f"This script shows the bug and its remedy, with no GPU. Copy it, download "
+        "This script shows the bug and its remedy. It needs no GPU, and its first line of "
+        "output names the device that it used. Copy it, download "
         f"[repro.py]({script_link(chapter)}), or print it with `badgrad repro {chapter.slug}`."
-        f"\n\n```python\n{read_text(path)}```\n\n`python repro.py` prints:"
+        f"\n\n```python\n{read_text(path)}```"
     )
+    stated = {"needs": chapter.needs, "cpu_only": chapter.cpu_only}
+    arguments = [f'"{script_module(chapter)}"', "device"]
+    arguments += [f"{key}={json.dumps(value)}" for key, value in stated.items() if value]
     run = new_code_cell(
         "from badgrad.reader.standalone import run_script\n\n"
-        f'run_script("{script_module(chapter)}")',
+        + "\n".join(["run_script(", *(f"    {argument}," for argument in arguments), ")"]),
         metadata={"tags": ["remove-input"]},
     )
     rest = [new_markdown_cell(after.strip())] if after.strip() else []
-    cells[index : index + 1] = [new_markdown_cell(f"{before}\n\n{script}"), run, *rest]
+    # The script runs on the page's device, so the cell that sets `device` must come before it.
+    parameters = next(cell for cell in cells if "parameters" in cell.metadata.get("tags", []))
+    listing, lead = f"{before}\n\n{script}", "`python repro.py` prints:"
+    cells[index : index + 1] = [new_markdown_cell(listing), new_markdown_cell(lead), run, *rest]
+    cells.remove(parameters)
+    cells.insert(cells.index(run) - 1, parameters)
 
 
 def _find(chapter: Chapter, cells: list[NotebookNode], heading: str) -> tuple[int, str, str]:

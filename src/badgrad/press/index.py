@@ -7,18 +7,35 @@ from pathlib import Path
 from badgrad.press.book import Book, Chapter
 from badgrad.press.catalogue import Cause, Error, read_catalogue
 from badgrad.press.evidence import read_record, state
+from badgrad.press.gpu_status import gpu_status
 from badgrad.press.notebooks import generate
 from badgrad.records.errors import BookError
-from badgrad.records.files import read_text
+from badgrad.records.files import read_text, write_whole
 
 GPU_STATES = {"fresh": "Recorded", "stale": "Out of date", "never": "Not yet run"}
-GENERATED = re.compile(r"(?s)(<!-- Generated from .*?-->\n).*?(<!-- End of generated)")
+GENERATED = re.compile(r"(?s)(<!-- Generated from (.*?) by .*?-->\n).*?(<!-- End of generated)")
+PAGES_WITH_LISTS = "README.md", "book/intro.md", "book/manual/records.md"
 
 
 def with_list(book: Book, page: Path) -> str:
-    """The page's text, with what stands between its two marks made afresh."""
-    made = _readme_table(book) if page.name == "README.md" else _map(book)
-    return GENERATED.sub(lambda marks: f"{marks[1]}\n{made}\n\n{marks[2]}", read_text(page))
+    """The page's text, with what stands between each pair of marks made afresh."""
+    is_readme = page.name == "README.md"
+
+    def fill(marks: re.Match[str]) -> str:
+        if marks[2] == "the records":
+            made = gpu_status(book, with_names=not is_readme)
+        else:
+            made = _readme_table(book) if is_readme else _map(book)
+        return f"{marks[1]}\n{made}\n\n{marks[3]}"
+
+    return GENERATED.sub(fill, read_text(page))
+
+
+def write_lists(book: Book, root: Path | None = None) -> None:
+    """Refresh the generated text in the book's own pages, or in their copies under `root`."""
+    for name in PAGES_WITH_LISTS:
+        if (page := (root or book.root) / name).exists():
+            write_whole(page, with_list(book, page))
 
 
 def _map(book: Book) -> str:

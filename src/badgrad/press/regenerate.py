@@ -1,10 +1,10 @@
-"""Write the generated files that are committed: notebooks/, and the two lists of cases."""
+"""Write the generated files that are committed: notebooks/, and the lists in three pages."""
 
 import sys
 
 from badgrad.press.book import Book
 from badgrad.press.handout import notebook_text
-from badgrad.press.index import with_list
+from badgrad.press.index import write_lists
 from badgrad.records.errors import BookError
 from badgrad.records.files import write_whole
 
@@ -13,7 +13,6 @@ if __name__ == "__main__":
         book = Book.find()
         for chapter in book.chapters():
             write_whole(book.root / f"notebooks/{chapter.slug}.ipynb", notebook_text(chapter))
-        for page in book.root / "README.md", book.root / "book/intro.md":
-            write_whole(page, with_list(book, page))
+        write_lists(book)
     except BookError as error:
         sys.exit(str(error))

@@ -13,7 +13,7 @@ from badgrad.press.book import Book
 from badgrad.press.evidence import read_record
 from badgrad.press.execute import Runner, failure_of
 from badgrad.press.handout import download_text
-from badgrad.press.index import index_sections, with_list
+from badgrad.press.index import index_sections, write_lists
 from badgrad.press.pages import compose
 from badgrad.press.site_data import errors_script, pages_script
 from badgrad.press.wheel import publish_wheel
@@ -80,7 +80,7 @@ def _stage(book: Book, runner: Runner, source: Path) -> list[str]:
     shutil.copytree(
         home.PACKAGE / "chapters", source / "src/badgrad/chapters", ignore=only_code
     )
-    (source / "book/intro.md").write_text(with_list(book, source / "book/intro.md"), "utf-8")
+    write_lists(book, source)
     if (index := source / "book" / "symptoms.md").exists():
         index.write_text(read_text(index) + index_sections(book), encoding="utf-8")
     (source / "book/static/errors.js").write_text(errors_script(book), encoding="utf-8")

@@ -1,12 +1,16 @@
 """Which device a command will use, settled before any notebook starts."""
 
 import os
+import platform
 import re
 import sys
 import warnings
+from contextlib import suppress
+from importlib import metadata
 
 from badgrad.records.errors import BookError
 
+PACKAGES = ["torch", "triton", "liger-kernel", "xformers", "torchao", "transformers"]
 ANOTHER_BUILD = "install a build of torch for it (https://pytorch.org/get-started/locally/)"
 
 
@@ -63,3 +67,11 @@ def refuse_interpreter() -> None:
             "TRITON_INTERPRET is set, so kernels would run in the interpreter, not on a GPU. "
             "Unset it."
         )
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {"Python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

@@ -1,10 +1,13 @@
 """Where the book and its records are."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 PACKAGE = Path(__file__).resolve().parents[1]
+# scripts/gpu sets this, to work on a copy of the records and leave the checkout alone.
+EVIDENCE_VARIABLE = "BADGRAD_EVIDENCE"
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Home:
 
     @property
     def evidence(self) -> Path:
-        return self.root / "book" / "evidence"
+        return Path(os.environ.get(EVIDENCE_VARIABLE) or self.root / "book" / "evidence")
 
     def destination(self, out: Path | None) -> Path:
         """Where new records go. An installed package is not written to."""

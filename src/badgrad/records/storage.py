@@ -3,6 +3,7 @@
 import datetime
 import json
 import math
+import re
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from types import UnionType
@@ -17,6 +18,11 @@ R = TypeVar("R")
 
 def today() -> str:
     return datetime.datetime.now(datetime.UTC).date().isoformat()
+
+
+def fit_to_publish(message: str) -> str:
+    """One short line, with no folder of this machine."""
+    return re.sub(r"(?<![\w.])/(?:[\w.+@-]+/)+", "", " ".join(message.split()))[:240]
 
 
 def store_record(path: Path, record: Any) -> None:

@@ -1,6 +1,7 @@
 """A checkout in a temporary folder, with the real package and chapters that need no torch."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -9,8 +10,9 @@ import time
 from pathlib import Path
 
 from badgrad.press.book import Book
-from support import ROOT, environment
+from support import ROOT, environment, need
 
+NEEDS = {"build": ["jupyter_book", "hatchling"], "lab": ["jupyterlab"]}
 # Stands in for torch on a GPU machine, as far as the command line looks.
 TORCH_WITH_A_GPU = """
 import os, warnings
@@ -25,6 +27,7 @@ def is_available():
 cuda = SimpleNamespace(
     is_available=is_available, get_device_name=lambda: "Mock GPU",
     get_device_capability=lambda: (8, 0),
+    get_device_properties=lambda index: SimpleNamespace(total_memory=80 * 2**30),
 )
 """
 REPORT_MACHINE = """
@@ -43,7 +46,8 @@ class ToyBook:
         self.root, self.slugs = root, []
         self.book = Book(root)
         self.variables = {
-            "PYTHONPATH": str(root / "src"),
+            # On a machine with no network, the notebooks' tools are on this path too.
+            "PYTHONPATH": f"{root / 'src'}{os.pathsep}{environment()['PYTHONPATH']}",
             "XDG_CACHE_HOME": str(root / "cache"),
         }
         shutil.copytree(ROOT / "src", root / "src")
@@ -72,9 +76,10 @@ class ToyBook:
     def mock_gpu(self):
         self.write("src/torch.py", TORCH_WITH_A_GPU)
 
-    def start(self, *args, **variables):
+    def start(self, *args, module="badgrad", **variables):
+        need(*NEEDS.get(args[0], ()) if args else ())
         return subprocess.Popen(
-            [sys.executable, "-m", "badgrad", *args],
+            [sys.executable, "-m", module, *args],
             cwd=self.root,
             env=environment(**self.variables | variables),
             stdout=subprocess.PIPE,

@@ -1,0 +1,1 @@
+"""`scripts/gpu`: take the chapters, the CUDA tests and the benchmarks through a card."""
