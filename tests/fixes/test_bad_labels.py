@@ -90,3 +90,16 @@ def test_a_sum_over_no_label_divided_by_their_count_has_zero_gradients(loss, dty
     grads = [torch.autograd.grad(each, [x, head]) for each in (ours, exact)]
     assert ours.isnan() and exact.isnan()
     torch.testing.assert_close(*grads, rtol=0, atol=0)
+
+
+@each_loss
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_a_mean_over_labels_of_no_weight_is_nan(loss, smoothing):
+    x, head, target = batch()
+    weight = torch.ones(37, device=DEVICE).index_fill(0, target, 0)
+    options = {"weight": weight, "label_smoothing": smoothing}
+    assert F.cross_entropy(x @ head.T, target, **options).isnan()
+    ours = LOSSES[loss](x, head, target, **options)
+    assert ours.isnan()
+    (grad,) = torch.autograd.grad(ours, head)
+    assert (grad == 0).all() if loss == "head" else grad.isnan().all()

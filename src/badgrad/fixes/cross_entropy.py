@@ -70,7 +70,11 @@ def cross_entropy(
         logits, target.long().contiguous(), weight, int(ignore_index), float(label_smoothing)
     )
     if reduction != "none":
-        loss = loss.sum() / stats[:, 0].sum() if reduction == "mean" else loss.sum()
+        loss = loss.sum()
+    if reduction == "mean":
+        # NaN as in PyTorch: with smoothing, labels of no weight would give infinity.
+        total_weight = stats[:, 0].sum()
+        loss = loss / total_weight.masked_fill(total_weight == 0, torch.nan)
     autocast = not logits.is_meta and torch.is_autocast_enabled(logits.device.type)
     return loss if autocast else loss.to(logits.dtype)
 
