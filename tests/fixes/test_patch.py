@@ -320,6 +320,10 @@ def test_ddp_and_fsdp2_on_two_ranks():
             assert (set(nodes) >= FUSED) == (when != "never"), (layout, when)
 
 
+def unrounded_loss(logits, labels, **_):
+    return nn.functional.cross_entropy(logits[0, :-1], labels[0, 1:]).float()
+
+
 def test_real_weights():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
@@ -328,10 +332,13 @@ def test_real_weights():
         lacking(f"the network, to download {name} ({type(error).__name__})")
     stock = model.to(DEVICE).train()
     patched = badgrad.patch(copy.deepcopy(stock))
+    # The stock loss casts to float32, where its sum over a real vocabulary is less exact than
+    # ours, by an amount that depends on the processor. So the reference stays in float64.
+    stock.double().loss_function = unrounded_loss
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     ids = tokenizer("The capital of France is", return_tensors="pt").input_ids.to(DEVICE)
     assert_same_step(
-        stock, patched, {"RowLosses", "SaveProduct"}, 2e-4, input_ids=ids, labels=ids
+        stock, patched, {"RowLosses", "SaveProduct"}, 1e-4, input_ids=ids, labels=ids
     )
     expected, text = (
         tokenizer.decode(m.eval().generate(ids, max_new_tokens=6, do_sample=False)[0])
