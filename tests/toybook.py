@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from badgrad.press.book import Book
@@ -110,6 +111,15 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
+
+
+def wait_while_running(process, condition):
+    """Fails as soon as the process ends, or when time is up, with what the process printed."""
+    with suppress(AssertionError):
+        wait_until(lambda: process.poll() is not None or condition())
+    if not condition():
+        process.terminate()
+        raise AssertionError(f"gave up waiting for:\n{process.communicate(timeout=60)[0]}")
 
 
 def is_gone(pid):

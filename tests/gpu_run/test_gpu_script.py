@@ -15,7 +15,7 @@ from badgrad.gpu_run.pieces import all_pieces
 from badgrad.press.book import Book
 from badgrad.records.outcomes import read_outcomes
 from support import ROOT, environment
-from toybook import REPORT_MACHINE, cell, is_gone, wait_until
+from toybook import REPORT_MACHINE, cell, is_gone, wait_until, wait_while_running
 
 ON_THE_CARD = "import os, time, pytest\nfrom support import DEVICE\n"
 README = (
@@ -135,7 +135,9 @@ def test_the_deadline_is_kept_and_what_it_cut_off_has_not_failed(book):
 def test_a_kill_loses_only_the_piece_under_way(book, stop):
     book.add("slow", cell(REPORT_MACHINE), cell(WAITS))
     process = book.start("--rehearse", "--out", "out", module="badgrad.gpu_run")
-    wait_until(lambda: (book.root / "pid").exists() and archived(book).outcomes)
+    wait_while_running(
+        process, lambda: (book.root / "pid").exists() and archived(book).outcomes
+    )
     getattr(process, stop)()
     process.communicate()
     kernel = int((book.root / "pid").read_text())

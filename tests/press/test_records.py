@@ -8,7 +8,7 @@ import pytest
 from badgrad.press.evidence import read_record
 from badgrad.records.errors import BookError
 from support import need
-from toybook import REPORT_MACHINE, cell, is_gone, wait_until
+from toybook import REPORT_MACHINE, cell, is_gone, wait_while_running
 
 RESULT = "print(device.upper() + '-RESULT')"
 FIGURE = "display({'image/png': 'R1BV' if device == 'cuda' else 'Q1BV'}, raw=True)"
@@ -51,7 +51,7 @@ def test_recording_goes_chapter_by_chapter_and_keeps_old_records(toy):
     toy.add("passes", cell(REPORT_MACHINE))
     toy.add("last", cell("import time; open('started', 'w'); time.sleep(600)"))
     process = toy.start("record", "--out", "kept")
-    wait_until((toy.root / "started").exists)
+    wait_while_running(process, (toy.root / "started").exists)
     process.terminate()
     assert process.wait(60) == 130
     records = sorted(path.name for path in (toy.root / "kept/gpu").iterdir())

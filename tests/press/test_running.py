@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from badgrad.press.execute import MOST_JOBS
-from toybook import cell, is_gone, wait_until
+from toybook import cell, is_gone, wait_until, wait_while_running
 
 START_A_CHILD = """
 import os, pathlib, subprocess, time
@@ -93,7 +93,7 @@ def test_a_failed_or_interrupted_build_leaves_the_site(toy):
 
     toy.add("one", "The second edition.")
     process = toy.start("build", "--device", "cpu")
-    wait_until(lambda: list(toy.root.glob("_build/.site-*/_build")))
+    wait_while_running(process, lambda: list(toy.root.glob("_build/.site-*/_build")))
     process.terminate()
     assert process.wait(60) == 130
     assert toy.page("one") == before
@@ -106,7 +106,7 @@ def test_an_interrupt_stops_the_kernel_and_its_children(toy, sent):
         toy.add(f"slow{number}", cell(START_A_CHILD + "time.sleep(600)"))
     toy.add("queued", cell(COUNT_RUNS))
     process = toy.start("run", "--device", "cpu")
-    wait_until(lambda: list(toy.root.glob("*.pids")))
+    wait_while_running(process, lambda: list(toy.root.glob("*.pids")))
     process.send_signal(sent)
     assert "Traceback" not in process.communicate(timeout=60)[0]
     assert process.returncode == 130
@@ -131,6 +131,24 @@ def test_a_users_own_python3_kernel_is_not_used(toy):
     toy.write("jupyter/kernels/python3/kernel.json", json.dumps(spec))
     toy.add("one", cell("print(1)"))
     toy.badgrad("run", "--device", "cpu", JUPYTER_PATH=str(toy.root / "jupyter"))
+
+
+def test_a_kernel_starts_though_every_free_port_is_taken_first(toy):
+    # A port that is picked never comes free again, as when a second kernel picks it too.
+    keep_ports = "import socket\nheld = []\nsocket.socket.close = lambda s: held.append(s)\n"
+    toy.write("src/sitecustomize.py", keep_ports)
+    toy.add("one", cell("import sitecustomize; print(type(sitecustomize.held).__name__)"))
+    toy.badgrad("run", "--device", "cpu")
+    assert '"list\\n"' in (toy.root / "_build/executed/one.ipynb").read_text()
+
+
+def test_a_kernel_that_cannot_start_fails_its_chapter_and_not_the_command(toy):
+    toy.write("src/ipykernel_launcher.py", "raise SystemExit(1)")
+    toy.add("one", cell("print(1)"))
+    toy.add("two", cell("print(2)"))
+    printed = toy.badgrad("run", "--device", "cpu", status=1)
+    assert "2 of 2 chapters failed" in printed and "Traceback" not in printed
+    assert printed.count("Jupyter gave up: Kernel died before replying") == 2
 
 
 def test_refusals_come_before_any_execution(toy):

@@ -87,6 +87,8 @@ class Runner:
             return f"Timed out after {self.timeout} s (see --timeout)."
         except DeadKernelError:
             return "The kernel died: a crash, or out of memory."
+        except RuntimeError as error:  # As for a kernel that does not start.
+            return f"Jupyter gave up: {error}"
         # papermill takes sys.exit(0) for a success, though the cells after it never ran.
         if any(cell.metadata.papermill.exception for cell in code_cells(executed)):
             return "The cell exited before the notebook's end."

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import uuid
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +17,9 @@ class OwnKernelManager(AsyncKernelManager):
     """Starts this Python's kernel, whatever else the user has registered as python3."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+        # Over TCP, Jupyter picks free ports a second before the kernel binds them, and two
+        # kernels may pick the same. An "@" names a Unix socket that has no file to clean up.
+        super().__init__(transport="ipc", ip=f"@badgrad-{uuid.uuid4()}", **options)
         _running.add(self)
 
     @default("kernel_spec_manager")
