@@ -3,10 +3,7 @@
 import torch
 
 import badgrad
-from badgrad.checker.probes import GIVEN, PROBES
 from support import DEVICE
-
-EAGER = [name for name in PROBES if name not in ("compile", *GIVEN)]
 
 
 def made(make, *args):
@@ -34,6 +31,7 @@ class Faults(dict):
         assert found_by(report) == {probe}, report
 
     def assert_twin_passes(self, name):
-        make, _, options = self[name]
-        report = badgrad.check(*made(make, False), probes=EAGER, **options)
-        assert report.ok, report
+        make, probe, options = self[name]
+        report = badgrad.check(*made(make, False), skip="compile", **options)
+        # An error is the right answer to a double backward, and leaves nothing to compare.
+        assert report.ok and (probe in report.passed or "once_differentiable" in str(report))

@@ -19,8 +19,32 @@ else:
     with suppress(ImportError):
         load_xformers()
 
+# The folders and files that `scripts/test --quick` leaves out. A single test takes the mark.
+SLOW = (
+    "bench/", "chapters/", "estimator/", "gpu_run/", "reader/test_ranks", "released/",
+    "catalogue/test_wordings", "checker/test_check_libraries", "fixes/test_attention",
+    "fixes/test_cross_entropy_sm90", "fixes/test_linear_cross_entropy", "fixes/test_patch",
+    "fixes/test_swiglu_sm90", "measure/test_traffic", "press/test_any_card",
+    "press/test_fingerprints", "press/test_handout", "press/test_installed",
+    "press/test_records", "press/test_running", "press/test_site", "test_package",
+    "watcher/test_watch_command",
+)  # fmt: skip
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--site", metavar="DIR", help="test the book that badgrad build left in DIR"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m chooses.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(SLOW):
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):

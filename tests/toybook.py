@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from badgrad.press.book import Book
+from badgrad.catalogue.book import Book
 from support import ROOT, environment, need
 
 NEEDS = {"build": ["jupyter_book", "hatchling"], "lab": ["jupyterlab"]}

@@ -1,5 +1,5 @@
-// The browser's copy of press/diagnosis.py. The build writes the rules into errors.js, and a test
-// holds the two to the same answers.
+// The browser's copy of catalogue/diagnosis.py. The build writes the rules into errors.js, and
+// a test holds the two to the same answers.
 function tighten(log) {
   let text = log.replaceAll("\0", "").replaceAll("\r", "\n").replace(/[^\n\x1b -~]/g, " ");
   text = `\n${text.toLowerCase()}`;

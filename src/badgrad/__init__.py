@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from badgrad.checker.run import check
+    from badgrad.estimator.batch_search import largest_batch
+    from badgrad.estimator.memory_estimate import estimate_memory
     from badgrad.fixes.attention import CausalSelfAttention
-    from badgrad.fixes.batch_search import largest_batch
     from badgrad.fixes.checkpointing import checkpoint_blocks
     from badgrad.fixes.cross_entropy import CrossEntropyLoss, cross_entropy
     from badgrad.fixes.fp8_linear import Fp8Linear
     from badgrad.fixes.linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
-    from badgrad.fixes.memory_estimate import estimate_memory
     from badgrad.fixes.patching import patch
     from badgrad.fixes.swiglu import SwiGLU
     from badgrad.watcher.session import watch
@@ -46,8 +46,8 @@ _HOMES = {
     "check": "badgrad.checker.run",
     "checkpoint_blocks": "badgrad.fixes.checkpointing",
     "cross_entropy": "badgrad.fixes.cross_entropy",
-    "estimate_memory": "badgrad.fixes.memory_estimate",
-    "largest_batch": "badgrad.fixes.batch_search",
+    "estimate_memory": "badgrad.estimator.memory_estimate",
+    "largest_batch": "badgrad.estimator.batch_search",
     "linear_cross_entropy": "badgrad.fixes.linear_cross_entropy",
     "patch": "badgrad.fixes.patching",
     "watch": "badgrad.watcher.session",

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from badgrad.records.errors import BookError
 
+READING_THE_BOOK = ["yaml", "pydantic"]
 # `build` and `lab` need more, which a GPU machine may lack.
-NOTEBOOK_TOOLS = ["yaml", "jupytext", "papermill", "ipykernel"]
+NOTEBOOK_TOOLS = [*READING_THE_BOOK, "jupytext", "papermill", "ipykernel"]
 
 
 def positive(text: str) -> int:
@@ -63,7 +64,9 @@ def make_parser() -> argparse.ArgumentParser:
     )
     record.add_argument("--out", type=Path, metavar="DIR", help="default: book/evidence")
     bench = add("bench", "Time the fixes beside their peers on a GPU, and store it.", "bench")
-    bench.set_defaults(action="bench.command:bench", needs=["yaml", "torch", "triton"])
+    bench.set_defaults(
+        action="bench.command:bench", needs=[*READING_THE_BOOK, "torch", "triton"]
+    )
     bench.add_argument("names", nargs="*", metavar="NAME", help="default: every benchmark")
     kept = bench.add_mutually_exclusive_group()
     kept.add_argument("--out", type=Path, metavar="DIR", help="default: book/evidence")
@@ -77,10 +80,10 @@ def make_parser() -> argparse.ArgumentParser:
         help="seconds a contender may take on one shape (default: 120)",
     )
     explain = add("explain", "Rank the possible causes of the errors in a log.", "explain")
-    explain.set_defaults(action="press.explain:explain", needs=["yaml"])
+    explain.set_defaults(action="catalogue.explain:explain", needs=READING_THE_BOOK)
     explain.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: stdin")
     repro = add("repro", "Print a case's standalone script.", "repro")
-    repro.set_defaults(action="press.repro:repro", needs=["yaml"])
+    repro.set_defaults(action="catalogue.repro:repro", needs=READING_THE_BOOK)
     repro.add_argument("slug", metavar="SLUG", help="the case")
     watch = add("watch", "Run a training script, and report its silent faults.", "watch")
     watch.add_argument(
@@ -92,6 +95,9 @@ def make_parser() -> argparse.ArgumentParser:
         ("--against", "name the first place where this run differs from a saved one"),
     ):
         watch.add_argument(flag, type=Path, metavar="FILE", help=purpose)
+    watch.add_argument(
+        "--expect", action="append", metavar="RULE", help="accept a rule's finding; may repeat"
+    )
     watch.add_argument("script", metavar="SCRIPT", help="a Python file, unchanged")
     watch.add_argument(
         "arguments", nargs=argparse.REMAINDER, metavar="ARG", help="for the script"
@@ -137,7 +143,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 "use the first line under Install on the site's front page, or in a clone, "
                 'pip install ".[book]"'
             )
-        from badgrad.press.book import Book
+        from badgrad.catalogue.book import Book
 
         pkgutil.resolve_name(f"badgrad.{args.action}")(Book.find(), args)
         sys.stdout.flush()

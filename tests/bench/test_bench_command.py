@@ -11,9 +11,9 @@ from bench_mocks import mock_record
 from badgrad.bench import command, run, worker
 from badgrad.bench.parts import PARTS
 from badgrad.bench.records import read_records, state
+from badgrad.catalogue.book import Book
 from badgrad.cli import main
 from badgrad.measure.meters import RehearsalMeter
-from badgrad.press.book import Book
 from badgrad.records.home import Home
 from support import environment, run_python
 

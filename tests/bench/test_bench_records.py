@@ -10,7 +10,7 @@ from badgrad.bench.parts import PARTS
 from badgrad.bench.records import read_records, record_path, state
 from badgrad.bench.results import OURS
 from badgrad.bench.targets import TARGETS
-from badgrad.press.book import Book
+from badgrad.catalogue.book import Book
 from badgrad.press.fingerprint import fingerprint, run_key
 from badgrad.press.notebooks import code_cells, generate
 from badgrad.records import home

@@ -14,7 +14,6 @@ from torch import nn
 import badgrad
 from badgrad.chapters.check_your_kernel.specimens import SPECIMENS, Layer, leaf
 from badgrad.checker import run
-from checking import EAGER
 from support import run_python
 
 
@@ -54,7 +53,7 @@ def test_nothing_changes_and_a_live_graph_survives(way):
     model(x).square().sum().backward()
     live = model(x).square().sum()
     before = everything(model, x)
-    report = badgrad.check(WAYS[way](model), (x,), probes=EAGER)
+    report = badgrad.check(WAYS[way](model), (x,), skip="compile")
     assert everything(model, x) == before
     assert report.ok and "batch norm" in str(report), report
     live.backward()
@@ -72,7 +71,7 @@ def test_nothing_changes_after_an_interrupt(survives):
 
     before = everything(model, x)
     with pytest.raises(KeyboardInterrupt):
-        badgrad.check(fn, (x,), probes=EAGER)
+        badgrad.check(fn, (x,), skip="compile")
     assert everything(model, x) == before
 
 
@@ -87,7 +86,7 @@ def test_a_captured_activation_keeps_its_graph():
 def test_compiled_code_is_still_compiled_afterwards():
     graphs = []
     fn = torch.compile(lambda x: x.sin(), backend=lambda gm, _: graphs.append(gm) or gm)
-    assert badgrad.check(fn, leaf(3), probes=EAGER).ok and not graphs
+    assert badgrad.check(fn, leaf(3), skip="compile").ok and not graphs
     fn(leaf(3))
     assert len(graphs) == 1
 
@@ -182,7 +181,7 @@ def test_it_costs_about_three_hundred_passes():
         calls.append(None)
         return model(*args)
 
-    assert badgrad.check(counted, (leaf(4, 8), leaf(5, 8)), probes=EAGER).ok
+    assert badgrad.check(counted, (leaf(4, 8), leaf(5, 8)), skip="compile").ok
     assert 200 < len(calls) <= 300
 
 

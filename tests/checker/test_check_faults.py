@@ -17,7 +17,7 @@ from badgrad.chapters.check_your_kernel.specimens import (
     leaf,
     saving,
 )
-from checking import EAGER, made
+from checking import made
 from support import DEVICE, ROOT
 
 FOUND_BY = {
@@ -83,9 +83,9 @@ def test_the_chapters_that_findings_name_exist():
 
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_its_twin_passes(name):
-    report = badgrad.check(*made(SPECIMENS[name], False), probes={*EAGER, FOUND_BY[name]})
-    assert report.ok, report
-    assert FOUND_BY[name] not in report.not_checked, report
+    skip = {"compile"} - {FOUND_BY[name]}
+    report = badgrad.check(*made(SPECIMENS[name], False), skip=skip, seconds=600)
+    assert report.ok and FOUND_BY[name] in report.passed, report
 
 
 def through(rounding):
@@ -140,7 +140,10 @@ CORRECT = {
                          (leaf(4, 8).bfloat16(),)),
     "float16": lambda: (nn.LayerNorm(8).half(), (leaf(4, 8).half(),)),
     "float64": lambda: (nn.GRU(4, 4).double(), (leaf(3, 4).double(),)),
-    "dropout for sampling": lambda: around(lambda x: F.dropout(x, training=True)),
+    "log-probabilities": lambda: (
+        lambda x: x.exp() / x.exp().sum(-1, keepdim=True),
+        (leaf(4, 6).log_softmax(-1).detach().requires_grad_(),),
+    ),
     "a bounded domain": lambda: (lambda x: (2 - x.square()).acosh(), (leaf(4, 6) / 9,)),
     "masked log-probabilities": lambda: (
         lambda x: x.masked_fill(x.new_ones(6, 6).triu(1) > 0, -torch.inf).log_softmax(-1),
@@ -158,7 +161,7 @@ CORRECT = {
 
 @pytest.mark.parametrize("name", CORRECT)
 def test_no_false_alarm(name):
-    report = badgrad.check(*made(CORRECT[name]), probes=EAGER)
+    report = badgrad.check(*made(CORRECT[name]), skip="compile")
     assert report.ok, report
 
 
@@ -194,3 +197,8 @@ def test_one_wrong_weight_among_many_is_named():
     model = nn.Sequential(*(nn.Linear(6, 6) for _ in range(4)), wrong, nn.Linear(6, 6))
     (finding,) = badgrad.check(model, (leaf(4, 6),), probes=["derivative"]).findings
     assert finding.tensor == "gradient of 4.bias"
+
+
+@pytest.mark.parametrize("name", ["op without a fake", "fake with the wrong strides"])
+def test_a_specimen_registers_its_op_once(name):
+    assert SPECIMENS[name](True)[0] is SPECIMENS[name](True)[0]

@@ -8,7 +8,8 @@ import torch
 
 import badgrad
 from badgrad.chapters.check_your_kernel.specimens import leaf
-from checking import EAGER, found_by
+from badgrad.fixes.linear_cross_entropy import chunks_save_memory
+from checking import found_by
 from support import DEVICE
 
 FIXES = {
@@ -19,14 +20,26 @@ FIXES = {
     ),
     "SwiGLU": lambda: (badgrad.SwiGLU(8, 16), (leaf(4, 8),)),
     "Fp8Linear": lambda: (badgrad.Fp8Linear(16, 16), (leaf(16, 16),)),
-    "linear_cross_entropy": lambda: (
-        badgrad.linear_cross_entropy,
-        (leaf(2, 4), leaf(9, 4), torch.tensor([7, 2])),
-    ),
+    "linear_cross_entropy, whole": lambda: fused_loss(width=4, in_chunks=False),
+    "linear_cross_entropy, in chunks": lambda: fused_loss(width=1, in_chunks=True),
     "CausalSelfAttention": lambda: (badgrad.CausalSelfAttention(16, 2), (leaf(2, 5, 16),)),
     "checkpoint_blocks, selective": lambda: checkpointed("selective"),
     "checkpoint_blocks, full": lambda: checkpointed("full"),
 }
+
+
+# What any sound code that trains must be seen to pass, so that a check of nothing fails.
+BASICS = {"uninitialised", "finite", "writes", "upstream", "two_forwards"}
+
+
+def assert_sound(report, passes=()):
+    assert report.ok and BASICS.union(passes) <= set(report.passed), report
+
+
+def fused_loss(width, in_chunks):
+    hidden, head = leaf(2, width), leaf(9, width)
+    assert chunks_save_memory(hidden, head) == in_chunks
+    return badgrad.linear_cross_entropy, (hidden, head, torch.tensor([7, 2]))
 
 
 def checkpointed(mode):
@@ -39,15 +52,17 @@ def test_every_fix_passes(name):
     with torch.device(DEVICE):
         fn, args = FIXES[name]()
     report = badgrad.check(fn, args, seconds=900)
-    assert report.ok, report
+    assert_sound(report, ["strides", "frozen"] if len(args) > 2 else ["strides"])
     refused = {probe for probe, reason in report.not_checked.items() if "it raises" in reason}
     assert refused <= {"second_backward"}, report  # Selective checkpointing allows only one.
 
 
 @pytest.mark.skipif(DEVICE == "cuda", reason="needs Triton's interpreter")
 def test_what_the_interpreter_cannot_do_is_not_checked():
-    report = badgrad.check(*FIXES["SwiGLU"](), probes=["autocast", "compile"])
-    assert report.ok and set(report.not_checked) == {"autocast", "compile"}
+    report = badgrad.check(*FIXES["SwiGLU"](), probes=["writes", "autocast", "compile"])
+    assert report.ok and report.passed == ["writes"]
+    assert "only float16 was tried" in report.not_checked["autocast"]
+    assert "cannot trace Triton's interpreter" in report.not_checked["compile"]
 
 
 LIGER = {
@@ -83,16 +98,17 @@ def test_a_padded_hugging_face_model(family):
     model = transformers.AutoModel.from_config(config).to(DEVICE).train()
     tokens = torch.tensor([[5, 6, 7, 8, 11, 0, 0], [9, 3, 4, 12, 0, 0, 0]], device=DEVICE)
     batch = {"input_ids": tokens, "attention_mask": (tokens != 0).long()}
-    report = badgrad.check(model, (), batch, probes=EAGER, seconds=600)
-    assert report.ok, report
+    report = badgrad.check(model, (), batch, skip="compile", seconds=600)
+    assert_sound(report, ["derivative", "checkpoint", "state_dict"])
 
 
 def test_torchaos_fp8_training():
     float8 = pytest.importorskip("torchao.float8")
     model = torch.nn.Sequential(torch.nn.Linear(16, 16)).to(DEVICE)
     float8.convert_to_float8_training(model, config=float8.Float8LinearConfig(emulate=True))
-    report = badgrad.check(model, torch.randn(16, 16, device=DEVICE), probes=EAGER, seconds=600)
-    assert report.ok, report
+    assert type(model[0]) is not torch.nn.Linear
+    x = torch.randn(16, 16, device=DEVICE)
+    assert_sound(badgrad.check(model, x, skip="compile", seconds=600), ["optimizer_step"])
 
 
 def test_a_nan_from_outside_the_domain_names_that_cause():
@@ -136,7 +152,10 @@ def test_pytorchs_own_modules():
         module = info.module_cls(*build.args, **build.kwargs).to(DEVICE, torch.float32)
         if info.is_lazy:
             module(*call.args, **call.kwargs)
-        reports[name] = badgrad.check(module, call.args, call.kwargs, probes=EAGER)
-    assert set(QUICK) <= set(reports)
-    # Some samples lie outside their module's domain, and give NaN.
+        reports[name] = badgrad.check(
+            module, call.args, call.kwargs, skip="compile", seconds=600
+        )
+    for name in QUICK:
+        assert_sound(reports[name])
+    # Some samples are empty, or lie outside their module's domain and give NaN.
     assert not {name: r for name, r in reports.items() if found_by(r) - {"finite"}}

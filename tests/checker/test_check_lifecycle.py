@@ -45,6 +45,28 @@ def backward_runs_under_no_grad(faulty):
     return layer_with(lambda layer, x: sine(layer.linear(x)))
 
 
+def recomputing(body, faulty):
+    def backward(ctx, grad):
+        (x,) = ctx.saved_tensors
+        x = x.detach().requires_grad_() if faulty or not x.requires_grad else x
+        keep = torch.is_grad_enabled()
+        with torch.enable_grad():
+            return torch.autograd.grad(body(x), x, grad, create_graph=keep)
+
+    return function(lambda ctx, x: ctx.save_for_backward(x) or body(x), backward)
+
+
+@FAULTS.found_by("double_backward")
+def backward_recomputes_from_a_detached_copy(faulty):
+    return recomputing(torch.sin, faulty), (leaf(4, 6),)
+
+
+@FAULTS.found_by("double_backward")
+def a_detached_recomputation_follows_a_layer(faulty):
+    gelu = recomputing(F.gelu, faulty)
+    return layer_with(lambda layer, x: x + gelu(layer.linear(x)))
+
+
 @FAULTS.found_by("train_eval")
 def dropout_stays_on(faulty):
     return layer_with(lambda m, x: F.dropout(m.linear(x), training=faulty or m.training))
@@ -174,6 +196,38 @@ def softmax_runs_over_one_element(faulty):
     return layer_with(pool, score=nn.Linear(6, 1, bias=False))
 
 
+def scorer(activation):
+    return nn.Sequential(nn.Linear(6, 4), activation, nn.Linear(4, 1))
+
+
+@FAULTS.found_by("dead_weight")
+def scorer_with_a_relu_feeds_a_softmax_of_one(faulty):
+    def pool(layer, x):
+        return (layer.score(x).softmax(-1 if faulty else 1) * layer.linear(x)).sum(1)
+
+    return layer_with(pool, score=scorer(nn.ReLU()))[0], (leaf(1, 7, 6),)
+
+
+@FAULTS.found_by("dead_weight")
+def tokens_are_pooled_by_a_softmax_of_one(faulty):
+    def pool(layer, tokens):
+        x = layer.linear(layer.embed(tokens))
+        scores = layer.score(x).exp()
+        return (scores / scores.sum(-1 if faulty else 1, keepdim=True) * x).sum(1)
+
+    layer, _ = layer_with(pool, score=scorer(nn.Tanh()), embed=nn.Embedding(9, 6))
+    return layer, (torch.randint(9, (3, 5)),)
+
+
+@FAULTS.found_by("dead_weight")
+def a_query_vector_feeds_a_softmax_of_one(faulty):
+    def pool(layer, x):
+        scores = (layer.linear(x) @ layer.query)[:, None]
+        return (scores.softmax(-1 if faulty else 0) * layer.linear(x)).sum(0)
+
+    return layer_with(pool, query=nn.Parameter(torch.randn(6)))
+
+
 @FAULTS.found_by("dead_weight")
 def both_factors_start_at_zero(faulty):
     down, up = torch.randn(6, 2) * (not faulty), torch.zeros(2, 6)
@@ -291,4 +345,27 @@ def test_a_first_gradient_in_main_grad_is_not_taken_for_a_second():
     weight.main_grad = torch.zeros_like(weight)
     copy = function(lambda ctx, w: w + 0, backward)
     report = badgrad.check(lambda: copy(weight), (), probes=["accumulation", "double_backward"])
+    assert report.ok, report
+
+
+@pytest.mark.parametrize("once", [once_differentiable, lambda backward: backward])
+@pytest.mark.parametrize("placeholder", [False, True])
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_backward_that_writes_into_main_grad_is_sound(once, placeholder, is_first):
+    def backward(ctx, grad):
+        x, weight = ctx.saved_tensors
+        grad = grad.to(weight.dtype)
+        if ctx.needs_input_grad[1]:
+            layer.weight.main_grad += (grad.T @ x.to(grad.dtype)).detach()
+        return grad @ weight, torch.zeros_like(weight) if placeholder else None
+
+    def make():
+        product = function(
+            lambda ctx, *xw: ctx.save_for_backward(*xw) or F.linear(*xw), once(backward)
+        )
+        return layer_with(lambda layer, x: (product(x, layer.weight) + layer.bias).tanh())
+
+    layer, (x,) = made(make)
+    layer.weight.main_grad = torch.zeros_like(layer.weight)
+    report = badgrad.check(layer, x.requires_grad_(not is_first), skip="compile")
     assert report.ok, report

@@ -1,5 +1,6 @@
 """Real Triton kernels: addresses outside a tensor, and what the interpreter lacks."""
 
+import itertools
 from functools import partial
 
 import pytest
@@ -8,8 +9,10 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 from triton.language.extra.libdevice import rsqrt
+from triton.runtime import interpreter
 
 import badgrad
+from badgrad.measure.launches import Kernels
 from checking import found_by
 from support import DEVICE
 
@@ -123,3 +126,89 @@ def test_a_kernel_must_honour_the_zero_stride_that_its_wrapper_makes(faulty):
 
     report = badgrad.check(spread, torch.randn(3, 16, device=DEVICE), probes=["broadcast"])
     assert found_by(report) == ({"broadcast"} if faulty else set()), report
+
+
+@triton.jit
+def reduce_rows(x_ptr, out_ptr, width, BLOCK: tl.constexpr, FAULT: tl.constexpr):
+    total = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, width, BLOCK):
+        columns = start + tl.arange(0, BLOCK)
+        x = tl.load(x_ptr + tl.program_id(0) * width + columns, columns < width, other=0.0)
+        total += tl.cos(x) if FAULT == "lanes" else tl.where(columns < width, tl.cos(x), 0.0)
+    count = tl.cdiv(width, BLOCK) * BLOCK if FAULT == "mean" else width
+    tl.store(out_ptr + tl.program_id(0), tl.sum(total) / count)
+
+
+@interpreted
+@pytest.mark.parametrize("fault", ["", "lanes", "mean"])
+@pytest.mark.parametrize(
+    ("width", "block"), [(32, None), (32, 128), (32, 8), (50, None), (8, None)]
+)
+def test_padding_must_not_count_whatever_the_block(fault, width, block):
+    def mean_cosine(x):
+        out, size = x.new_empty(len(x)), block or triton.next_power_of_2(x.shape[1])
+        reduce_rows[(len(x),)](x.contiguous(), out, x.shape[1], size, fault)
+        return out
+
+    report = badgrad.check(mean_cosine, torch.randn(3, width), probes="ragged", strict=True)
+    assert (found_by(report), report.passed) == (
+        ({"ragged"}, []) if fault else (set(), ["ragged"])
+    )
+
+
+def add_up(x_ptr, total_ptr):
+    tl.atomic_add(total_ptr, tl.sum(tl.load(x_ptr + tl.arange(0, 16))))
+
+
+@pytest.mark.parametrize("guard", ["", "reset_to_zero", "restore_value"])
+def test_an_autotuners_trials_must_not_add_into_the_real_tensor(guard):
+    configs = [triton.Config({}, num_warps=count) for count in (1, 2)]
+    options = {guard: ["total_ptr"]} if guard else {}
+    kernel = triton.autotune(configs, key=[], **options)(triton.jit(add_up))
+
+    def total(x):
+        kernel[(1,)](x.contiguous(), out := x.new_zeros(1))
+        return out
+
+    for _ in "cold", "tuned already":
+        report = badgrad.check(total, torch.randn(16, device=DEVICE), probes="second_call")
+        assert found_by(report) == (set() if guard else {"second_call"}), report
+
+
+@interpreted
+def test_strict_is_usable_in_the_interpreter():
+    lacking = "autocast", "low_precision", "compile"
+    code = badgrad.SwiGLU(4, 8), torch.randn(3, 4, requires_grad=True)
+    report = badgrad.check(*code, skip=lacking, strict=True, seconds=600)
+    assert report.ok and "bounds" in report.passed, report
+
+
+@triton.jit
+def add_gathered(x_ptr, index_ptr, total_ptr, count):
+    columns = tl.arange(0, 4)
+    x = tl.load(x_ptr + tl.load(index_ptr + columns), columns < count, other=0.0)
+    tl.atomic_add(total_ptr + columns, x, columns < count)
+    tl.store(x_ptr, tl.sum(x) + tl.program_id(0))
+
+
+@interpreted
+def test_a_replayed_launch_leaves_what_a_real_one_does(monkeypatch):
+    def launch_all():
+        results = []
+        for values, order, start, count, programs, shared in 2 * changes:
+            x = torch.tensor([values, 2.0, 3.0, 4.0])
+            total = x if shared else torch.full((4,), start)
+            add_gathered[(programs,)](x, torch.arange(4).roll(order), total, count)
+            results.append([*x.tolist(), *total.tolist()])
+        return results
+
+    changes = [
+        *itertools.product([1.0, 5.0], [0, 1], [0.0, 9.0], [2, 4], [1, 2], [False, True])
+    ]
+    want, real, run = launch_all(), [], interpreter.GridExecutor.__call__
+    monkeypatch.setattr(
+        interpreter.GridExecutor, "__call__", lambda *a, **k: real.append(run(*a, **k))
+    )
+    with Kernels().guarding():
+        assert launch_all() == want
+    assert len(real) <= len(changes)

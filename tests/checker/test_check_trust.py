@@ -14,7 +14,7 @@ from torch import nn
 import badgrad
 from badgrad.chapters.check_your_kernel.specimens import SPECIMENS, function, leaf, saving
 from badgrad.checker.probes import PROBES
-from checking import EAGER, found_by
+from checking import found_by
 from support import DEVICE, ROOT
 
 bad_tanh = saving(torch.tanh, lambda grad, x: 1.5 * grad / x.cosh().square())
@@ -182,7 +182,7 @@ def test_a_call_that_never_returns_is_cut_and_its_state_put_back(survives):
 
     report = badgrad.check(fn, leaf(4, 6), seconds=5)
     assert "the budget of 5 s ran out" in report.not_checked["compile"], report
-    assert report.ok == bool(survives) and model.num_batches_tracked == 0
+    assert not report.ok and model.num_batches_tracked == 0
 
 
 def test_a_long_python_loop_is_not_compiled():
@@ -190,7 +190,7 @@ def test_a_long_python_loop_is_not_compiled():
         return sum(grad * x.cos() / 2000 for _ in range(2000))
 
     report = badgrad.check(saving(torch.sin, gradient), leaf(4), probes=["upstream", "compile"])
-    assert report.ok and "would outlast the budget" in report.not_checked["compile"], report
+    assert not report.ok and "would outlast the budget" in report.not_checked["compile"], report
 
 
 def test_attributes_of_parameters_are_put_back():
@@ -202,7 +202,7 @@ def test_attributes_of_parameters_are_put_back():
         model.weight.main_grad += 1
         return model(x) * model.scale
 
-    badgrad.check(fn, leaf(4, 6), probes=EAGER)
+    badgrad.check(fn, leaf(4, 6), skip="compile")
     assert model.weight.scale == 0.5 and not hasattr(model, "scale")
     assert model.weight.main_grad.eq(1).all()
 
@@ -232,9 +232,11 @@ def test_a_function_that_steps_an_optimizer_is_refused_before_the_step():
     assert not optimizer.state and model.weight.grad is None and model.weight.equal(weight)
 
 
-def test_a_padding_row_is_no_finding_and_hides_none():
-    embedding, tokens = nn.Embedding(9, 6, padding_idx=0), torch.tensor([[4, 1, 0], [2, 0, 0]])
-    assert badgrad.check(embedding, tokens, probes=EAGER, strict=True).ok
+@pytest.mark.parametrize("padding", [8, -1])
+def test_a_padding_row_is_no_finding_and_hides_none(padding):
+    table, tokens = leaf(9, 6), torch.tensor([[4, 1, 8], [2, 8, 8]])
+    embedding = partial(F.embedding, weight=table, padding_idx=padding)
+    assert badgrad.check(embedding, tokens, skip="compile", strict=True).ok
     report = badgrad.check(lambda t: bad_tanh(embedding(t)), tokens, probes=["derivative"])
     assert found_by(report) == {"derivative"}, report
 
@@ -246,11 +248,11 @@ def test_a_fault_in_pytorchs_own_kernel_is_printed_and_neither_counted_nor_passe
     assert not badgrad.check(lambda *args: loss(*args), args, probes=["large_values"]).ok
 
 
-def test_a_nan_from_a_stock_layer_inside_other_code_is_noted():
+def test_a_nan_from_a_stock_layer_inside_other_code_is_pytorchs_own():
     attention = nn.MultiheadAttention(4, 2, batch_first=True)
     args = leaf(2, 3, 4), torch.tensor([[False, False, True], [False, False, False]])
     report = badgrad.check(lambda x, pad: attention(x, x, x, pad), args, probes=["empty_rows"])
-    assert report.ok and "A stock layer gives NaN" in str(report), report
+    assert report.ok and "In PyTorch itself" in str(report) and not report.passed, report
 
 
 def test_an_input_outside_a_functions_domain_is_no_overflow():
@@ -262,3 +264,17 @@ def test_every_chapter_that_a_probe_can_name_exists():
     source = "".join(p.read_text() for p in (ROOT / "src/badgrad/checker/probes").glob("*.py"))
     named = set(re.findall(r'"([a-z0-9]+(?:-[a-z0-9]+)+)"', source))
     assert "nan-through-masks" in named and named <= pages
+
+
+@pytest.mark.parametrize("faulty", [False, True])
+def test_a_fake_kernel_must_not_copy_strides_that_the_real_one_drops(faulty):
+    @torch.library.custom_op(f"trust::shifted_{faulty}", mutates_args=())
+    def shifted(x: torch.Tensor) -> torch.Tensor:
+        return x.contiguous() + 1
+
+    shifted.register_fake(torch.empty_like if faulty else lambda x: x.new_empty(x.shape))
+    shifted.register_autograd(lambda ctx, grad: grad)
+    report = badgrad.check(shifted, leaf(5, 6), probes="compile", seconds=600)
+    assert (found_by(report), report.ok) == ({"compile"} if faulty else set(), not faulty), (
+        report
+    )

@@ -5,8 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import badgrad
 from badgrad.chapters.check_your_kernel.specimens import Layer, function, leaf, saving
-from checking import Faults
+from checking import Faults, made
 
 FAULTS = Faults()
 
@@ -33,6 +34,35 @@ def running_maximum_starts_at_zero(faulty):
         return top + (x - top).exp().sum(-1, keepdim=True).log()
 
     return logsumexp, (leaf(2, 24),)
+
+
+def preference_loss(faulty, margin):
+    return (1 + margin.exp()).log() if faulty else F.softplus(margin)
+
+
+@FAULTS.found_by("large_values")
+def a_small_factor_of_a_difference_overflows(faulty):
+    return lambda a, b: preference_loss(faulty, 0.1 * (a - b)), (leaf(4, 6), leaf(4, 6))
+
+
+@FAULTS.found_by("large_values")
+def a_difference_of_means_overflows(faulty):
+    return lambda a, b: preference_loss(faulty, a.mean(1) - b.mean(1)), (
+        leaf(3, 50),
+        leaf(3, 50),
+    )
+
+
+@FAULTS.found_by("large_values")
+def a_difference_of_log_probabilities_overflows(faulty):
+    a, b = (-leaf(6).detach().abs() - 1 for _ in "ab")
+    return lambda a, b: preference_loss(faulty, a - b), (a.requires_grad_(), b)
+
+
+@FAULTS.found_by("large_values")
+def only_the_other_sign_overflows(faulty):
+    x = torch.tensor([[-2.1, 0.3, -1.2], [0.2, -0.9, -1.5]], requires_grad=True)
+    return lambda x: preference_loss(faulty, x[:, 2] - x.mean(1)), (x,)
 
 
 @FAULTS.found_by("batch_of_one")
@@ -176,6 +206,39 @@ def padding_enters_a_softmax(faulty):
     return softmax, (leaf(3, 32),)
 
 
+def padded(x, block=16):
+    room = x.new_zeros(*x.shape[:-1], -x.shape[-1] % block)
+    return torch.cat([x, room], -1)
+
+
+@FAULTS.found_by("ragged")
+def mean_is_divided_by_the_block(faulty):
+    def rms_norm(x):
+        squares = padded(x).square()
+        count = squares.shape[-1] if faulty else x.shape[-1]
+        return x * (squares.sum(-1, keepdim=True) / count + 1e-6).rsqrt()
+
+    return rms_norm, (leaf(3, 32),)
+
+
+@FAULTS.found_by("ragged")
+def a_sigmoid_brings_the_padding_back(faulty):
+    def total(x):
+        return (padded(x).sigmoid() if faulty else padded(x.sigmoid())).sum(-1)
+
+    return total, (leaf(3, 64),)
+
+
+@FAULTS.found_by("new_shape")
+def window_is_cached_for_the_first_length_in_channels_first(faulty):
+    def windowed(layer, x):
+        if layer.kept is None or (not faulty and len(layer.kept) != x.shape[-1]):
+            layer.kept = torch.linspace(0, 1, x.shape[-1], device=x.device)
+        return layer.linear(x.mT).mT * layer.kept[: x.shape[-1]]
+
+    return Layer(windowed), (leaf(2, 6, 16),)
+
+
 @FAULTS.found_by("new_shape")
 def table_is_cached_for_the_first_length(faulty):
     def add_positions(layer, x):
@@ -257,3 +320,29 @@ def test_a_fault_is_found_by_its_probe_alone(name):
 @pytest.mark.parametrize("name", FAULTS)
 def test_its_twin_passes(name):
     FAULTS.assert_twin_passes(name)
+
+
+@pytest.mark.parametrize("partial", [False, True], ids=["raises", "silent"])
+def test_a_table_that_is_cached_for_one_head_width_is_no_finding(partial):
+    class Rotary(nn.Module):
+        table = None
+
+        def forward(self, x):
+            length, width = x.shape[-2:]
+            if self.table is None or len(self.table) < length:
+                rates = 100 ** -torch.linspace(0, 1, width, device=x.device)
+                self.table = (torch.arange(length, device=x.device)[:, None] * rates).cos()
+            table = self.table[:length]
+            return x * (F.pad(table, (0, width - table.shape[1])) if partial else table)
+
+    report = badgrad.check(Rotary(), made(leaf, 2, 3, 12, 16), skip="compile")
+    assert report.ok and "as it may for a width" in report.not_checked["new_shape"], report
+
+
+def test_padding_to_one_fixed_block_is_undecided_without_a_reference():
+    def mean(x):
+        return F.pad(x, (0, 64 - x.shape[-1])).sum(-1) / 64
+
+    x = made(leaf, 3, 64)
+    assert "only a reference" in badgrad.check(mean, x, probes="ragged").not_checked["ragged"]
+    assert badgrad.check(mean, x, probes="ragged", reference=lambda x: x.mean(-1)).findings

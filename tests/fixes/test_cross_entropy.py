@@ -66,6 +66,7 @@ def assert_matches_float64(logits, target, upstream=None, fn=None, weight=None, 
     ignore_index=st.sampled_from([-100, 0, 1, 2**40]),
     weighted=st.booleans(),
 )
+@pytest.mark.slow
 def test_any_mix_of_options(seed, rows, classes, dtype, layout, weighted, **options):
     torch.manual_seed(seed)
     logits, target = batch(rows, classes, dtype)
@@ -213,6 +214,7 @@ def test_autocast_gives_a_float32_loss_that_can_be_scaled(dtype):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.slow
 def test_compiles_as_one_graph(dynamic):
     torch.compiler.reset()
     compiled = torch.compile(badgrad.cross_entropy, fullgraph=True, dynamic=dynamic)

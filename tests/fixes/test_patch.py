@@ -11,8 +11,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import badgrad
+from badgrad.fixes.fused_forwards import project_apart
 from badgrad.fixes.patching import FAMILIES
-from badgrad.fixes.split_swiglu import project_gated
 from badgrad.reader.expect import relative_error
 from badgrad.reader.ranks import run_ranks
 from patched_models import make_batch, node_names, pair, stock_model, train_on_ranks
@@ -22,8 +22,8 @@ transformers, peft = pytest.importorskip("transformers"), pytest.importorskip("p
 
 pytestmark = pytest.mark.filterwarnings("ignore:badgrad.patch")  # See test_patch_notices.py.
 
-FUSED = {"HeadLoss", "SaveProduct"}
-WRAPPED = {"RowLosses", "Product"}
+FUSED = {"HeadLoss", "SaveGate"}
+WRAPPED = {"RowLosses", "Gate"}
 
 
 def step(model, batch, autocast=None):
@@ -91,7 +91,7 @@ def test_half_precision_keeps_a_float32_loss(dtype, autocast, length):
     models = [model if autocast else model.to(dtype) for model in pair()]
     tolerance = 0.08 if dtype == torch.bfloat16 else 0.01
     batch, autocast = make_batch(length=length), dtype if autocast else None
-    assert_same_step(*models, {"SaveProduct"}, tolerance, autocast, **batch)
+    assert_same_step(*models, {"SaveGate"}, tolerance, autocast, **batch)
     loss, _ = step(models[1], batch, autocast)
     assert loss != loss.to(dtype)
 
@@ -196,8 +196,8 @@ def test_the_trainer(tmp_path, bf16):
 @pytest.mark.parametrize(
     ("options", "nodes"),
     [
-        ({"target_modules": "all-linear"}, {"HeadLoss", "Product"}),
-        ({"target_modules": ["up_proj", "lm_head"]}, {"RowLosses", "SaveProduct"}),
+        ({"target_modules": "all-linear"}, {"HeadLoss", "Gate"}),
+        ({"target_modules": ["up_proj", "lm_head"]}, {"RowLosses", "SaveGate"}),
         ({"target_modules": ["down_proj"], "modules_to_save": ["lm_head"]}, WRAPPED),
     ],
 )
@@ -236,7 +236,7 @@ def test_the_users_own_loss_and_a_later_activation_are_used():
     for model in models:
         model.loss_function = lambda logits, **_: logits.square().mean()
         model.model.layers[0].mlp.act_fn = nn.GELU()
-    assert_same_step(*models, {"SaveProduct"})
+    assert_same_step(*models, {"SaveGate"})
 
 
 def test_the_hooks_of_a_device_map_still_run():
@@ -337,9 +337,7 @@ def test_real_weights():
     stock.double().loss_function = unrounded_loss
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     ids = tokenizer("The capital of France is", return_tensors="pt").input_ids.to(DEVICE)
-    assert_same_step(
-        stock, patched, {"RowLosses", "SaveProduct"}, 1e-4, input_ids=ids, labels=ids
-    )
+    assert_same_step(stock, patched, {"RowLosses", "SaveGate"}, 1e-4, input_ids=ids, labels=ids)
     expected, text = (
         tokenizer.decode(m.eval().generate(ids, max_new_tokens=6, do_sample=False)[0])
         for m in (stock, patched)
@@ -349,7 +347,7 @@ def test_real_weights():
 
 @pytest.mark.parametrize("hooked", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_split_swiglu_against_float64_on_ragged_strided_tensors(hooked, dtype):
+def test_gate_and_up_apart_against_float64_on_ragged_strided_tensors(hooked, dtype):
     down = nn.Linear(37, 5, device=DEVICE)
     if hooked:
         down.register_forward_hook(lambda *_: None)
@@ -358,7 +356,7 @@ def test_the_split_swiglu_against_float64_on_ragged_strided_tensors(hooked, dtyp
     gate, up = both.permute(2, 1, 0)
     refused = dtype == torch.float64
     with pytest.raises(TypeError, match="float64") if refused else nullcontext():
-        outputs = project_gated(gate, up, down), exact(nn.functional.silu(gate.double()) * up)
+        outputs = project_apart(gate, up, down), exact(nn.functional.silu(gate.double()) * up)
         results = [
             [out, *torch.autograd.grad(out.sum(), [both, *m.parameters()], retain_graph=True)]
             for out, m in zip(outputs, (down, exact), strict=True)

@@ -422,8 +422,8 @@ def test_offsets_beyond_32_bits():
     exact = F.silu(tail[:, : 2**14]) * tail[:, 2**14 :]
     exact.sum().backward()
     close = partial(torch.testing.assert_close, rtol=2e-2, atol=1e-3, check_dtype=False)
-    scratch = fix.launch_gate(packed)
+    scratch = fix.launch_gate([packed])
     close(scratch[-8:], exact)
-    fix.launch_gate_gradient(packed, packed, scratch.fill_(1), True)
+    fix.launch_gate_gradient([packed], [packed], scratch.fill_(1), True)
     close(scratch[-8:], exact)
     close(packed[-8:], tail.grad)

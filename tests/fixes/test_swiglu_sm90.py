@@ -12,17 +12,19 @@ ALIGNED = [
     ("bfloat16", 1368),
     ("float32", 44),
 ]
-CASES = [*ALIGNED, ("bfloat16", 2730), ("float16", 44), ("float16", 37), ("float32", 1)]
+RAGGED = [("bfloat16", 2730), ("float16", 44), ("float16", 37), ("float32", 1)]
+CASES = [(*case, parts) for case in ALIGNED + RAGGED for parts in (1, 2)]
 
 COMPILE = f"""
 import json, torch
 from badgrad.measure import machine_code
 from badgrad.fixes import swiglu as fix, swiglu_kernels as kernels
 
-for dtype, width in {CASES}:
-    block = fix.SwiGLU(2, width).to(getattr(torch, dtype))
+for dtype, width, count in {CASES}:
+    down = torch.nn.Linear(width, 2, dtype=getattr(torch, dtype))
+    parts = [down.weight.new_zeros(3, 2 * width // count, requires_grad=True)] * count
     with machine_code.compiled_launches(kernels) as launches:
-        block(torch.zeros(3, 2, dtype=getattr(torch, dtype))).sum().backward()
+        fix.project_gated(parts, down).sum().backward()
     print(json.dumps(launches))
 """
 
@@ -48,7 +50,7 @@ def test_no_spills_and_no_exchange_between_threads(compiled, case):
         assert not named(kernel, "LDL", "STL", "BAR", "SHFL", "LDS", "STS")
 
 
-@pytest.mark.parametrize("case", ALIGNED, ids=str)
+@pytest.mark.parametrize("case", [case for case in CASES if case[:2] in ALIGNED], ids=str)
 def test_128_bit_accesses(compiled, case):
     for kernel in compiled[case]:
         assert named(kernel, "LDG", "STG") == {"LDG.E.128", "STG.E.128"}

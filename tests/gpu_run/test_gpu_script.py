@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from badgrad.gpu_run.archive import Results
-from badgrad.gpu_run.pieces import all_pieces
-from badgrad.press.book import Book
+from badgrad.catalogue.book import Book
 from badgrad.records.outcomes import read_outcomes
+from gpu_run.archive import Results
+from gpu_run.pieces import all_pieces
 from support import ROOT, environment
 from toybook import REPORT_MACHINE, cell, is_gone, wait_until, wait_while_running
 
@@ -43,7 +43,7 @@ def book(toy):
 
 
 def gpu(book, *args, status=0):
-    return book.badgrad(*args, status=status, module="badgrad.gpu_run")
+    return book.badgrad(*args, status=status, module="gpu_run")
 
 
 def started(printed):
@@ -122,9 +122,7 @@ def test_the_deadline_is_kept_and_what_it_cut_off_has_not_failed(book):
     book.add("slow", cell(REPORT_MACHINE), cell(WAITS))
     start = time.time()  # The shell script notes this before it sets the environment up.
     arguments = "--rehearse", "--out", "out", "--minutes", "10.5"
-    printed = book.badgrad(
-        *arguments, module="badgrad.gpu_run", BADGRAD_STARTED=str(start - 600)
-    )
+    printed = book.badgrad(*arguments, module="gpu_run", BADGRAD_STARTED=str(start - 600))
     assert time.time() - start < 30
     assert "cut off chapter/slow" in printed and "0 done, 0 failed, 1 left" in printed
     assert list(archived(book).outcomes) == ["chapter/first"]
@@ -134,7 +132,7 @@ def test_the_deadline_is_kept_and_what_it_cut_off_has_not_failed(book):
 @pytest.mark.parametrize("stop", ["kill", "terminate"])
 def test_a_kill_loses_only_the_piece_under_way(book, stop):
     book.add("slow", cell(REPORT_MACHINE), cell(WAITS))
-    process = book.start("--rehearse", "--out", "out", module="badgrad.gpu_run")
+    process = book.start("--rehearse", "--out", "out", module="gpu_run")
     wait_while_running(
         process, lambda: (book.root / "pid").exists() and archived(book).outcomes
     )
@@ -154,9 +152,7 @@ def test_a_kill_loses_only_the_piece_under_way(book, stop):
 def test_a_failed_test_is_printed_and_kept_before_its_file_ends(book):
     tests = "def test_a(): raise KeyError('early')\ndef test_b(): time.sleep(600)\n"
     book.write("tests/test_card.py", ON_THE_CARD + tests)
-    process = book.start(
-        "--rehearse", "--out", "out", "--only", "tests", module="badgrad.gpu_run"
-    )
+    process = book.start("--rehearse", "--out", "out", "--only", "tests", module="gpu_run")
     assert any("FAILED tests/test_card.py::test_a: KeyError" in line for line in process.stdout)
     process.kill()
     process.communicate()
@@ -164,7 +160,7 @@ def test_a_failed_test_is_printed_and_kept_before_its_file_ends(book):
 
 
 def test_a_test_that_crashes_hangs_or_cannot_be_imported_is_named(book):
-    source = book.root / "src/badgrad/gpu_run/piece_main.py"
+    source = book.root / "src/gpu_run/piece_main.py"
     source.write_text(source.read_text().replace("= 300, 300, 600", "= 300, 2, 600"))
     ends = {
         "crash": "def test_it(): os.abort()",
@@ -198,7 +194,7 @@ def test_what_is_timed_runs_alone_and_the_rest_together(book):
     )
     book.add("one", cell(REPORT_MACHINE))
     book.add("two", cell(REPORT_MACHINE))
-    source = book.root / "src/badgrad/gpu_run/__main__.py"
+    source = book.root / "src/gpu_run/__main__.py"
     source.write_text(source.read_text().replace("len(os.sched_getaffinity(0))", "2"))
     lines = [line.split()[:2] for line in gpu(book, "--out", "out").splitlines()]
     verbs = [verb for verb, name in lines if name.startswith("chapter/")]
@@ -241,7 +237,7 @@ def test_a_damaged_archive_changes_nothing(book, members, message):
 
 
 def test_refusals(book):
-    printed = book.badgrad(status=1, module="badgrad.gpu_run", CUDA_VISIBLE_DEVICES="")
+    printed = book.badgrad(status=1, module="gpu_run", CUDA_VISIBLE_DEVICES="")
     assert "add --rehearse" in printed
     assert "starts with 'zzz'" in gpu(book, "--rehearse", "--only", "zzz", status=1)
     assert "invalid minutes" in gpu(book, "--minutes", "nan", status=2)

@@ -1,9 +1,8 @@
 """The walk over an autograd graph."""
 
-import pytest
 import torch
 
-from badgrad.measure.graph import graph_nodes
+from badgrad.measure.graph import graph_nodes, leaves_of
 from support import DEVICE
 
 
@@ -16,9 +15,10 @@ def test_a_node_with_two_users_is_listed_once():
     assert len(graph_nodes(x + x.sin())) == 3
 
 
-def test_a_tensor_with_no_graph_is_refused():
-    with pytest.raises(ValueError, match="no grad_fn"):
-        graph_nodes(leaf())
+def test_outputs_may_be_nested_and_need_no_graph():
+    x = leaf()
+    nodes = graph_nodes({"a": [x.sin(), leaf()], "b": x.cos()})
+    assert len(nodes) == 3 and leaves_of(nodes) == [x]
 
 
 def test_nodes_come_in_forward_order_however_deep_the_graph():

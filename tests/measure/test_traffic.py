@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 import badgrad
+from badgrad.fixes.swiglu_kernels import launch_gate
 from badgrad.measure.traffic import Traffic, count_traffic
 from badgrad.reader.loss_costs import count_costs, time_costs
 from support import DEVICE, run_python
@@ -92,3 +93,10 @@ def test_cuda_itself_sees_no_sync():
 @pytest.mark.gpu
 def test_timing_runs():
     assert list(time_costs(badgrad.cross_entropy, *batch())) == ["ms", "ms, scaled loss"]
+
+
+def test_an_op_of_ours_that_takes_a_list_is_counted():
+    gate, up = torch.randn(2, 4, 256, device=DEVICE)
+    with count_traffic() as traffic:
+        launch_gate([gate, up])
+    assert traffic.bytes_moved == 3 * gate.nbytes

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
+from badgrad.catalogue.book import Book
 from badgrad.checker.probes import PROBES
-from badgrad.press.book import Book
 from badgrad.press.index import index_sections, with_list
 from support import ROOT
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from badgrad.press.book import Book
+from badgrad.catalogue.book import Book
 from badgrad.press.fingerprint import fingerprint
 from badgrad.press.notebooks import code_cells, generate
 from badgrad.records import home
@@ -37,7 +37,7 @@ CHECKING = pages_with(r"from badgrad import .*\bcheck\b|badgrad\.check\b")
         ("chapters/fp8_pipeline_nan/figures.py", set()),
         ("bench/ops/attention.py", {"benchmarks"}),
         ("press/site.py", set()),
-        ("press/book.py", set()),
+        ("catalogue/book.py", set()),
         ("cli.py", set()),
     ],
 )

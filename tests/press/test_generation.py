@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 
-from badgrad.press.book import Book
+from badgrad.catalogue.book import Book
 from badgrad.press.handout import notebook_text
 from badgrad.press.notebooks import code_cells, generate
 from badgrad.press.pinned import read_pinned
@@ -111,10 +111,12 @@ def test_mistakes_in_cells_are_named(toy, cells, message):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ("titel: x", "unknown header key 'titel'"),
-        ("fixed: 1.4", "fixed must be a string"),
-        ("errors: [KeyError: x]", "errors must be a list of strings"),
-        ("reproduction: [real]", "takes live, pinned, reconstruction"),
+        ("titel: x", "titel: Unexpected keyword"),
+        ("fixed: 1.4", "fixed: Input should be a valid string.*quote"),
+        ("errors: [KeyError: x]", "errors.0: Input should be a valid string"),
+        ("reproduction: [real]", "'live', 'pinned' or 'reconstruction'"),
+        ("needs: {FP8: '9'}", "needs.FP8: .*a capability, such as"),
+        ("kind: case", "kind follows from"),
         ("errors: [", "invalid YAML"),
     ],
 )

@@ -9,7 +9,7 @@ from importlib.metadata import PathDistribution
 
 import pytest
 
-from badgrad.press.book import Book
+from badgrad.catalogue.book import Book
 from badgrad.press.handout import notebook_text
 from support import ROOT, environment, need, run_python
 
@@ -85,7 +85,7 @@ def test_lab_opens_a_writable_copy_and_keeps_edits(badgrad, tmp_path):
 def test_an_installed_package_builds_the_wheel_that_it_came_from(site_packages, tmp_path):
     run_python(
         "from pathlib import Path\n"
-        "from badgrad.press.book import Book\n"
+        "from badgrad.catalogue.book import Book\n"
         "from badgrad.press.wheel import publish_wheel\n"
         "assert Book.find().installed\n"
         f"publish_wheel(Book.find(), Path({str(tmp_path)!r}))",

@@ -1,6 +1,5 @@
-"""The real book, built into _build, and opened in a real browser."""
+"""The real book, as `badgrad build` left it, and opened in a real browser."""
 
-import faulthandler
 import io
 import json
 import os
@@ -17,15 +16,15 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from sample_logs import HEALTHY, IN_PLACE, LOGS
 
-from badgrad.press.book import Book
-from badgrad.press.catalogue import read_catalogue
-from badgrad.press.diagnosis import diagnose
+from badgrad.catalogue.book import Book
+from badgrad.catalogue.diagnosis import diagnose
+from badgrad.catalogue.errors import read_catalogue
+from badgrad.catalogue.repro import script_path
 from badgrad.press.notebooks import code_cells
-from badgrad.press.repro import script_path
 from quick_fixes import blocks
-from support import ROOT, STARTING_ENVIRONMENT, lacking, need
+from sample_logs import HEALTHY, IN_PLACE, LOGS
+from support import ROOT, lacking, need
 
 need("jupyter_book", "playwright")
 
@@ -61,17 +60,15 @@ class QuietHandler(SimpleHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def built():
-    """Executes nothing after `scripts/test` or `scripts/book` has run the chapters."""
-    # Otherwise it executes them all, which may take longer than one test is given.
-    faulthandler.dump_traceback_later(3600, exit=True, file=sys.__stderr__)
-    build = [sys.executable, "-m", "badgrad", "build"]
-    subprocess.run(build, cwd=ROOT, env=STARTING_ENVIRONMENT, check=True)
-    return ROOT / "_build"
+def built(request):
+    if (folder := request.config.getoption("site")) is None:
+        pytest.skip("needs the built book: run scripts/book, and pass --site=_build")
+    assert Path(folder, "html/index.html").exists(), f"{folder} holds no built book"
+    return Path(folder).resolve()
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(built):
     path = shutil.which("chromium") or shutil.which("google-chrome")
     if path is None:
         lacking("chromium on the PATH")
@@ -278,7 +275,7 @@ def test_the_install_lines_work_from_a_folder_with_no_server(page, built, tmp_pa
         assert (tmp_path / str(index) / "badgrad/fixes/swiglu.py").exists()
 
 
-def test_a_downloaded_notebook_runs_after_the_install_line(page, site, tmp_path):
+def test_a_downloaded_notebook_starts_after_the_install_line(page, site, tmp_path):
     page.goto("book/cases/swiglu-checkpoint-amp.html")
     page.locator("#quick-fix").get_by_role("link", name="install it").click()
     expect(page.locator("#install")).to_be_in_viewport()
@@ -290,6 +287,9 @@ def test_a_downloaded_notebook_runs_after_the_install_line(page, site, tmp_path)
     page.locator(".dropdown-download-buttons > button").click()
     saved = download(page, page.locator("a.btn-download-source-button"), tmp_path)
     notebook = nbformat.read(saved, 4)
+    # The build has run the rest, and the script.
+    last = next(i for i, c in enumerate(notebook.cells) if "= set_up(" in c.source)
+    notebook.cells = [c for c in notebook.cells[: last + 1] if "run_script(" not in c.source]
     notebook.cells.append(nbformat.v4.new_code_cell("import badgrad; print(badgrad.__file__)"))
     nbformat.write(notebook, saved)
     # Jupyter's own kernel is whichever `python` is first on the path.
@@ -304,3 +304,11 @@ def test_a_downloaded_notebook_runs_after_the_install_line(page, site, tmp_path)
     assert done.returncode == 0, done.stderr[-3000:]
     last = nbformat.read(tmp_path / "out.ipynb", 4).cells[-1]
     assert last.outputs[0].text.startswith(str(tmp_path / "packages"))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.slug)
+def test_a_cases_script_printed_its_device_and_both_results(built, case):
+    executed = nbformat.read(built / "executed" / f"{case.slug}.ipynb", 4)
+    (cell,) = [cell for cell in code_cells(executed) if "run_script(" in cell.source]
+    device, *results = cell.outputs[0].data["text/plain"].splitlines()
+    assert device in ("device: cpu", "device: meta", "device: cuda") and len(results) >= 2

@@ -61,3 +61,11 @@ def test_a_script_that_leaves_the_card_alone_is_marked(run, printed):
 def test_a_failed_script_fails_the_page(run, source, error):
     with pytest.raises(error, match="exited with 1"):
         run(source)
+
+
+def test_a_script_runs_alone_in_an_empty_folder_and_sets_the_interpreter_itself(
+    run, monkeypatch
+):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    source = "import os; print(os.listdir(), os.environ.get('TRITON_INTERPRET'))"
+    assert run(source, "cpu")[0] == "['repro.py'] None"

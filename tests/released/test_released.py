@@ -1,6 +1,6 @@
 """What was written against a release, or stored by it, still works.
 
-stored/patched*.pt are from 610fa95, and the rest of stored/ is from 520e280.
+stored/patched*.pt and run.jsonl are from 610fa95, and the rest of stored/ is from 520e280.
 """
 
 import json
@@ -20,8 +20,8 @@ from support import ROOT, environment
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("program", ["program.py", "patched_program.py"])
-def test_the_program_runs_and_opens_its_state_dict_and_pickled_modules(program):
+@pytest.mark.parametrize("program", ["program.py", "patched_program.py", "tools_program.py"])
+def test_a_program_runs_and_opens_what_it_stored(program):
     command = [sys.executable, HERE / program, "open", HERE / "stored"]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

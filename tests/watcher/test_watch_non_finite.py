@@ -8,7 +8,7 @@ from torch import nn
 from training import Apply, adam, batch, loss_of, mlp, train, train_scaled, watched
 
 from badgrad.watcher import readings, trail
-from badgrad.watcher.readings import Later
+from badgrad.watcher.readings import DelayedReadings
 from badgrad.watcher.rules import non_finite
 
 
@@ -72,7 +72,7 @@ def test_a_batch_that_the_script_drops():
 
 
 def test_readings_arrive_in_order_whatever_their_types():
-    later, got = Later(), []
+    later, got = DelayedReadings(), []
     x = batch()[0]
     later.read([x.new_tensor(1), torch.tensor(2.0).double(), x.new_tensor(3)], got.append)
     later.read([], got.append)

@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, StepLR
+from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, MultiStepLR, StepLR
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, TensorDataset
 from training import Apply, adam, batch, loss_of, mlp, train, train_scaled, watched
@@ -19,6 +19,8 @@ from badgrad.watcher.rules import RULES
 from support import DEVICE, ROOT
 
 FAULTS, SOUND = {}, {}
+# A scheduler that moves three times a step is right only if its author meant that.
+UNDECIDED_TWINS = {"scheduler_steps_three_times"}
 
 
 def found_by(rule, where):
@@ -122,6 +124,20 @@ def cleared_for_each_microbatch(faulty):
             optimizer.step()
 
 
+@found_by("gradient-discarded", "0.bias")
+def one_of_two_optimizers_is_cleared_early(faulty):
+    model = mlp()
+    first, second = adam(model[0]), adam(model[2])
+    for _ in range(6):
+        loss_of(model).backward()
+        for action in (
+            second.step,
+            second.zero_grad,
+            *[first.step, first.zero_grad][:: -1 if faulty else 1],
+        ):
+            action()
+
+
 @found_by("graph-grows", "the loss")
 def total_keeps_its_graph(faulty):
     weight, total = torch.ones(3, requires_grad=True), torch.zeros(())
@@ -184,6 +200,32 @@ def epochs_are_counted_in_batches(faulty):
     train(
         model, optimizer, 30, after=lambda step: (faulty or step % 6 == 5) and scheduler.step()
     )
+
+
+@found_by("schedule-too-fast", "Adam")
+def milestones_in_epochs_are_passed_in_batches(faulty):
+    optimizer = adam(model := mlp())
+    scheduler = MultiStepLR(optimizer, [5, 8])
+    train(
+        model,
+        optimizer,
+        100,
+        after=lambda step: (faulty or step % 10 == 9) and scheduler.step(),
+    )
+
+
+@found_by("schedule-not-applied", "Adam")
+def one_of_two_schedulers_never_steps(faulty):
+    model = mlp()
+    first, second = adam(model[0]), adam(model[2])
+    schedulers = [CosineAnnealingLR(optimizer, 20) for optimizer in (first, second)]
+
+    def finish(_):
+        second.step(), second.zero_grad()
+        for scheduler in schedulers[faulty:]:
+            scheduler.step()
+
+    train(model, first, 20, after=finish)
 
 
 @found_by("schedule-not-applied", "Adam")
@@ -295,7 +337,7 @@ def test_a_fault_is_named_and_its_twin_passes(name):
     report = watched(lambda: kept.append(run(True)))
     assert [(f.rule, f.where) for f in report.findings] == [(rule, where)], report
     report = watched(lambda: kept.append(run(False)))
-    assert not report.findings and rule not in report.not_checked, report
+    assert not report.findings and (rule in report.passed) != (name in UNDECIDED_TWINS), report
 
 
 def test_every_rule_is_tested_and_documented_and_names_a_real_chapter():
@@ -402,12 +444,6 @@ def weights_are_untied_on_purpose():
     model[3].weight = model[2].weight
     model[3].weight = nn.Parameter(model[2].weight.detach().clone())
     train(model)
-
-
-@sound
-def dropout_is_kept_for_sampling():
-    model = mlp(Apply(lambda m, x: F.dropout(x, training=True)))
-    train(model, after=lambda _: validate(model))
 
 
 @sound

@@ -6,18 +6,16 @@ from typing import Any
 from unittest.mock import patch
 
 import torch.nn.functional as F
-import triton.language as tl
 from torch import Tensor
 
 from badgrad.fixes.attention_kernels import load_xformers
-from badgrad.measure.interpreter import float_arguments, loop_bounds
+from badgrad.measure.interpreter import like_a_gpu
 
 
 @contextmanager
 def cpu_stand_ins() -> Iterator[None]:
     with ExitStack() as stack:
-        stack.enter_context(float_arguments())
-        stack.enter_context(loop_bounds())
+        stack.enter_context(like_a_gpu())
         try:
             load_xformers()
         except (ImportError, OSError) as error:
@@ -25,8 +23,6 @@ def cpu_stand_ins() -> Iterator[None]:
         with suppress(ImportError, OSError):  # The benchmark will list it as missing.
             stack.enter_context(patch("xformers.ops.memory_efficient_attention", _attention))
             stack.enter_context(patch("badgrad.bench.ops.attention.load_xformers"))
-        with suppress(ImportError):  # The interpreter has no libdevice.
-            stack.enter_context(patch("liger_kernel.ops.rms_norm.rsqrt", lambda x: tl.rsqrt(x)))
         yield
 
 

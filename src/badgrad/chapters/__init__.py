@@ -1,1 +1,1 @@
-"""Private. One folder for each page, with whatever only that page needs."""
+"""One folder for each page, with whatever only that page needs."""

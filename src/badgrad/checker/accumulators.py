@@ -5,6 +5,7 @@ from torch import Tensor
 
 from badgrad.checker.state import Snapshot
 from badgrad.checker.tensors import distance, norm, relative
+from badgrad.measure.ambient import parameters_of
 
 FLAG = "grad_added_to_main_grad"  # If it is set, `.grad` holds only a placeholder.
 
@@ -20,13 +21,11 @@ def take_gradient(weight: Tensor, state: Snapshot) -> Tensor | None:
         if not distance(accumulator, start):
             continue
         added = (accumulator - start).detach().to(weight.dtype)
+        is_main = accumulator is getattr(weight, "main_grad", None)
         accumulator.data.copy_(start)
         if gradient is None or not norm(gradient) or getattr(weight, FLAG, False):
             gradient = added
-        elif (
-            accumulator is getattr(weight, "main_grad", None)
-            and relative(added, gradient) > 0.01
-        ):
+        elif is_main and relative(added, gradient) > 0.01:
             gradient = gradient + added  # A tied weight may use both.
         for name, value in vars(weight).items():
             if "grad" in name and isinstance(value, bool):
@@ -37,7 +36,7 @@ def take_gradient(weight: Tensor, state: Snapshot) -> Tensor | None:
 def _accumulators(weight: Tensor, state: Snapshot) -> list[Tensor]:
     named = dict(vars(weight))
     if (module := state.owners.get(id(weight))) is not None:
-        alike = [p for p in module.parameters(recurse=False) if p.shape == weight.shape]
+        alike = [p for p in parameters_of(module, recurse=False) if p.shape == weight.shape]
         if len(alike) == 1:
             named |= vars(module) | dict(module.named_buffers(recurse=False))
     return [

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-MARK = "_badgrad_theirs"
+MARK = "_badgrad_from_user_code"
 
 
 @contextmanager
-def blaming(*, theirs: bool) -> Iterator[None]:
+def blaming(*, user_code: bool) -> Iterator[None]:
     """The innermost block decides, since our modes run inside their code."""
     try:
         yield
     except Exception as error:
-        vars(error).setdefault(MARK, theirs)
+        vars(error).setdefault(MARK, user_code)
         raise
 
 
-def is_theirs(error: Exception) -> bool:
+def came_from_user_code(error: Exception) -> bool:
     return bool(vars(error).get(MARK))

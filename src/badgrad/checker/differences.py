@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from badgrad.checker.holding import Custom, Hold
+from badgrad.checker.baseline import Baseline
+from badgrad.checker.constants import Custom, FixedConstants
 from badgrad.checker.influence import LIVE
-from badgrad.checker.lab import Lab
-from badgrad.checker.private import gradient_hooks
 from badgrad.checker.state import overwrite
 from badgrad.checker.subject import GRADIENT, Forward, Tensors, copies
-from badgrad.checker.tensors import is_real, noise_like, norm, rms, wide
+from badgrad.checker.tensors import as_float64, is_real, noise_like, norm, rms
+from badgrad.measure.internals import gradient_hooks
 
 STEPS = {torch.float64: 1e-5, torch.float32: 2e-3, torch.float16: 2e-2, torch.bfloat16: 6e-2}
 
@@ -46,9 +46,11 @@ class Slope:
         return self.gap > self.slack * self.size + self.doubt
 
 
-def held_forward(lab: Lab, hold: Hold, values: Tensors, follow: bool = False) -> Forward:
+def forward_with(
+    base: Baseline, constants: FixedConstants, values: Tensors, follow: bool = False
+) -> Forward:
     """A forward from the caller's state, with `values` for some arguments and weights."""
-    subject = lab.subject
+    subject = base.subject
     subject.reset()
     for name, weight in subject.weights.items():
         gradient_hooks(weight)[0].clear()  # They change a gradient on purpose.
@@ -56,10 +58,10 @@ def held_forward(lab: Lab, hold: Hold, values: Tensors, follow: bool = False) ->
             overwrite(weight, values[name])
 
     def call(inputs: Tensors) -> Tensors:
-        hold.influence.add([*inputs.values(), *subject.weights.values()], [LIVE])
-        with hold.influence if follow else nullcontext(), hold:
+        constants.influence.add([*inputs.values(), *subject.weights.values()], [LIVE])
+        with constants.influence if follow else nullcontext(), constants:
             outputs = subject.call(inputs)
-        return {name: hold.meet(tensor) for name, tensor in outputs.items()}
+        return {name: constants.meet(tensor) for name, tensor in outputs.items()}
 
     return subject.forward(values, call=call)
 
@@ -67,15 +69,14 @@ def held_forward(lab: Lab, hold: Hold, values: Tensors, follow: bool = False) ->
 class Differences:
     """For some of the outputs. No gradient passes the custom functions in `cut`."""
 
-    def __init__(self, lab: Lab, outputs: list[str], cut: Collection[int] = ()) -> None:
-        self.lab, self.outputs, self.cut = lab, outputs, cut
-        subject, self.centre = lab.subject, Hold()
-        self.dtype = max(map(lab.precision, outputs), key=STEPS.__getitem__)
+    def __init__(self, base: Baseline, outputs: list[str], cut: Collection[int] = ()) -> None:
+        self.base, self.outputs, self.cut = base, outputs, cut
+        subject, self.centre = base.subject, FixedConstants()
+        self.dtype = max(map(base.precision, outputs), key=STEPS.__getitem__)
         subject.reset()
-        wanted = subject.values | subject.weights
-        self.points = copies({name: t for name, t in wanted.items() if t.requires_grad})
+        self.points = copies(subject.needing_gradients())
         launches = subject.kernels.launches
-        forward = held_forward(lab, self.centre, {}, follow=lab.has_own_backward)
+        forward = forward_with(base, self.centre, {}, follow=base.has_own_backward)
         self.deliberate: set[int] = set()
         for index, custom in enumerate(self.centre.customs):
             # A kernel may have written to what looks like an unchanged input.
@@ -105,38 +106,37 @@ class Differences:
             node.register_hook(note_reversal)
 
     def without(self, estimators: Collection[int]) -> "Differences":
-        return Differences(self.lab, self.outputs, estimators)
+        return Differences(self.base, self.outputs, estimators)
 
     def gradient(self, name: str) -> Tensor:
         gradient = self.gradients[GRADIENT + name]
-        return wide(torch.zeros_like(self.points[name]) if gradient is None else gradient)
+        return as_float64(torch.zeros_like(self.points[name]) if gradient is None else gradient)
 
     def direction(self, name: str, aligned: bool) -> Tensor:
         """Random, to see a missing term, or along the gradient, to see a wrong scale."""
-        point = wide(self.points[name]).nan_to_num(0, 0, 0)
+        point = as_float64(self.points[name]).nan_to_num(0, 0, 0)
         direction = noise_like(point, f"direction {name} {aligned}").double()
         if aligned and rms(gradient := self.gradient(name)):
             direction = direction.abs() * gradient.nan_to_num().sign()
-        if name in self.lab.subject.values and point.numel() and point.min() >= 0:
+        if name in self.base.subject.values and point.numel() and point.min() >= 0:
             room = point * (1 - point) if point.max() <= 1 else point
             if room.any():  # Probabilities stay so, and positive values positive.
                 return direction * room
         return direction * (rms(point) or 0.1)
 
-    def around(self, moves: Tensors, run: Callable[[Hold, Tensors], Any]) -> list[Any]:
+    def around(
+        self, moves: Tensors, run: Callable[[FixedConstants, Tensors], Any]
+    ) -> list[Any]:
         """For a step each way: the point, what was held there, and what `run` returns."""
         sides = []
         for sign in 1, -1:
-            point = {
-                n: (t + sign * moves[n]).to(t.dtype)
-                for n, t in self.points.items()
-                if n in moves
-            }
-            hold = Hold(self.centre, self.cut)
-            sides.append((point, hold, run(hold, point)))
+            start = {name: t for name, t in self.points.items() if name in moves}
+            point = {name: (t + sign * moves[name]).to(t.dtype) for name, t in start.items()}
+            constants = FixedConstants(self.centre, self.cut)
+            sides.append((point, constants, run(constants, point)))
         return sides
 
-    def estimators(self, moved: Hold) -> set[int]:
+    def estimators(self, moved: FixedConstants) -> set[int]:
         pairs = enumerate(zip(self.centre.customs, moved.customs, strict=False))
         return self.deliberate | {i for i, (a, b) in pairs if is_flat(a.values, b.values)}
 
@@ -144,19 +144,19 @@ class Differences:
         step = STEPS[self.dtype] * stretch
         (plus, moved, high), (minus, _, low) = self.around(
             {name: step * self.direction(name, aligned) for name in group},
-            lambda hold, point: copies(held_forward(self.lab, hold, point).outputs),
+            lambda constants, point: copies(forward_with(self.base, constants, point).outputs),
         )
-        terms = [self.gradient(n) * (wide(plus[n]) - wide(minus[n])) for n in group]
+        terms = [self.gradient(n) * (as_float64(plus[n]) - as_float64(minus[n])) for n in group]
         measured = doubt = 0.0
         for name in self.outputs:
-            weight, centre = wide(self.upstream[name]), wide(self.values[name])
+            weight, centre = as_float64(self.upstream[name]), as_float64(self.values[name])
             if not high[name].shape == low[name].shape == self.values[name].shape:
                 measured = math.nan
                 continue
-            up, down = wide(high[name]) - centre, wide(low[name]) - centre
+            up, down = as_float64(high[name]) - centre, as_float64(low[name]) - centre
             measured += (weight * (up - down))[centre.isfinite()].sum().item()
             # The two one-sided differences part at a kink, at a jump and through noise.
-            doubt += 3 * norm(weight * (up + down)) + 6 * self.lab.noise[name]
+            doubt += 3 * norm(weight * (up + down)) + 6 * self.base.noise[name]
             doubt += 2 * torch.finfo(self.dtype).eps * norm(weight * centre)
         claimed = sum(term.nansum().item() for term in terms)
         typical = math.hypot(*map(norm, terms))

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.checker.modes import Mode
-from badgrad.checker.nested import tensors_in
-from badgrad.checker.private import inside_function
 from badgrad.checker.tensors import is_plain
+from badgrad.measure.internals import inside_function
+from badgrad.measure.nested import tensors_in
 
 Marks = frozenset[str | torch.dtype]
 LIVE = "depends on an argument or on the code's state"
@@ -60,12 +60,12 @@ class Influence(Mode):
 
     def mix(self, arguments: object) -> None:
         """For a kernel, which may write any of its arguments from any other."""
-        tensors = tensors_in(arguments, "").values()
+        tensors = tensors_in(arguments)
         self.add(tensors, frozenset().union(*map(self.of, tensors)))
 
     def after(self, name: str, args: Any, result: Any) -> None:
         self.ops[name] += 1
-        inputs, results = tensors_in(args, "").values(), tensors_in(result, "").values()
+        inputs, results = tensors_in(args), tensors_in(result)
         if result is None:
             self.mix(args)
         marks: Marks = frozenset().union(*map(self.of, inputs))
@@ -73,20 +73,17 @@ class Influence(Mode):
         read = [t for t in inputs if t is not result or name not in ("bernoulli", "copy")]
         live = any(t.is_floating_point() and LIVE in self.of(t) for t in read)
         for tensor in results:
-            added = _effect(name, tensor, read) if live else set()
+            added = effect_of(name, tensor, read) if live else set()
             if STEPPED in added and inside_function():
                 added.add(ESTIMATED)
             self.add([tensor], marks | added)
 
 
-def _effect(name: str, result: Tensor, inputs: list[Tensor]) -> set[str]:
-    narrowed = result.dtype == torch.int8 or (
-        result.is_floating_point() and result.itemsize == 1
-    )
+def effect_of(name: str, result: Tensor, inputs: list[Tensor]) -> set[str]:
+    is_float = result.is_floating_point() or result.is_complex()
+    narrowed = result.dtype == torch.int8 or (is_float and result.itemsize == 1)
     if name in ("_to_copy", "copy"):
-        narrowed |= not (
-            result.dtype == torch.bool or result.is_floating_point() or result.is_complex()
-        )
+        narrowed |= not (is_float or result.dtype == torch.bool)
     narrowed &= all(tensor.dtype != result.dtype for tensor in inputs)
     if narrowed or name in ROUNDING or "fake_quant" in name or "fused_moving_avg" in name:
         return {ROUNDED, STEPPED, KINKED}

@@ -1,11 +1,9 @@
 """The arguments of `check`, validated."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Real
-from typing import Any
 
 from badgrad.checker.probes import GIVEN, PROBES
-from badgrad.checker.report import Finding
 
 DEFAULT_SECONDS = 60.0
 
@@ -21,31 +19,28 @@ def validate(fn: object, args: object, kwargs: object, reference: object) -> Non
             raise TypeError(f"{name} must be {needed}, got {type(value).__name__}")
 
 
-def choose(probes: Iterable[str] | None, given: Mapping[str, Any]) -> list[str]:
+def choose(
+    probes: Iterable[str] | None, skip: Iterable[str], given: Collection[str]
+) -> list[str]:
     """A promise is checked even if `probes` leaves it out."""
     if probes is None:
-        return [name for name in PROBES if name not in GIVEN or name in given]
-    wanted = [probes] if isinstance(probes, str) else list(probes)
-    if not wanted or set(wanted) - set(PROBES):
-        raise ValueError(f"probes must name some of {', '.join(PROBES)}; got {wanted}")
-    return [name for name in PROBES if name in wanted or name in given.keys() - {"reference"}]
+        wanted = {name for name in PROBES if name not in GIVEN or name in given}
+    elif not (wanted := names_of_probes("probes", probes)):
+        raise ValueError(f"probes must name some of {', '.join(PROBES)}; got none")
+    wanted |= set(given) - {"reference"}
+    skipped = names_of_probes("skip", skip)
+    if clash := skipped.intersection(given):
+        raise ValueError(f"skip leaves out {min(clash)}, which {min(clash)}= asks for")
+    if not wanted - skipped:
+        raise ValueError("skip leaves no probe to run")
+    return [name for name in PROBES if name in wanted - skipped]
 
 
-def expectations(expect: Any) -> list[str]:
-    """Each as a probe's name, or as `probe: tensor`."""
-    names = []
-    for entry in [expect] if isinstance(expect, str | Finding) else expect or ():
-        if isinstance(entry, Finding):
-            entry = entry.probe, entry.tensor
-        if isinstance(entry, tuple) and len(entry) == 2:
-            entry = "{}: {}".format(*entry)
-        if not isinstance(entry, str) or entry.partition(": ")[0] not in PROBES:
-            raise ValueError(
-                f'expect takes findings, names of probes, or "probe: tensor"; got {entry!r}. '
-                f"The probes are {', '.join(PROBES)}"
-            )
-        names.append(entry)
-    return names
+def names_of_probes(option: str, value: Iterable[str]) -> set[str]:
+    names = [value] if isinstance(value, str) else list(value or ())
+    if unknown := [name for name in names if not isinstance(name, str) or name not in PROBES]:
+        raise ValueError(f"{option} must name some of {', '.join(PROBES)}; got {unknown[0]!r}")
+    return set(names)
 
 
 def allowance(seconds: object) -> float:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from badgrad.checker.nested import children
 from badgrad.checker.subject import Subject, Tensors
 from badgrad.checker.tensors import is_plain
+from badgrad.measure.nested import children
 
 TUNING = re.compile("block|chunk|tile", re.IGNORECASE)  # Such a size need not divide another.
 
@@ -19,17 +19,16 @@ TUNING = re.compile("block|chunk|tile", re.IGNORECASE)  # Such a size need not d
 class Resize:
     subject: Subject
     old: int
-
-    @property
-    def new(self) -> int:
-        """Even if it can be, since much code splits a width in two, and no multiple of 4."""
-        return 3 if self.old == 4 else (self.old * 3 // 16 * 4 + 2 if self.old > 8 else 6)
+    new: int
+    repeats: bool = False  # Whether the first element stands for all along that size.
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         return tuple(self.new if size == self.old else size for size in tensor.shape)
 
     def cut(self, tensor: Tensor) -> Tensor:
-        part = tensor.detach()[tuple(map(slice, self.shape(tensor)))].contiguous()
+        kept = [1 if self.repeats and size == self.old else size for size in tensor.shape]
+        part = tensor.detach()[tuple(map(slice, map(min, kept, self.shape(tensor))))]
+        part = part.expand(self.shape(tensor)).contiguous()
         if is_index(part) and self.new <= part.max() < self.old:  # Labels, perhaps.
             return torch.where(part < 0, part, part % self.new)
         return part
@@ -56,11 +55,7 @@ class Resize:
             for name, value in vars(module).items():
                 if type(value) is int and value == self.old and not TUNING.search(name):
                     vars(module)[name] = self.new
-                elif (
-                    isinstance(value, tuple)
-                    and [*map(type, value)] == [int]
-                    and self.old in value
-                ):
+                elif isinstance(value, tuple) and [*map(repr, value)] == [str(self.old)]:
                     vars(module)[name] = (self.new,)
 
     def is_safe(self) -> bool:
@@ -109,13 +104,17 @@ class Resize:
         return any(size % self.old == 0 or self.old % size == 0 for size in others)
 
 
+def ragged_size(old: int) -> int:
+    """Even if it can be, since much code splits a width in two, and no multiple of 4."""
+    return 3 if old == 4 else (old * 3 // 16 * 4 + 2 if old > 8 else 6)
+
+
 def resizes(subject: Subject, most: int = 3) -> list[Resize]:
     """The largest sizes first. A size that 4 does not divide is ragged already."""
     subject.reset()
     sizes = {size for tensor in subject.values.values() for size in tensor.shape}
-    found = (
-        Resize(subject, size) for size in sorted(sizes, reverse=True) if size and not size % 4
-    )
+    even = [size for size in sorted(sizes, reverse=True) if size and not size % 4]
+    found = (Resize(subject, size, ragged_size(size)) for size in even)
     return [resize for resize in found if resize.is_safe()][:most]
 
 
@@ -126,7 +125,7 @@ def is_index(tensor: Tensor) -> bool:
 
 def numbers(value: Any) -> Iterator[int]:
     """The Python integers in the arguments, and the total of each list of them."""
-    inner = [child for _, _, child in children(value)]
+    inner = [child for _, child in children(value)]
     if type(value) is int:
         yield value
     elif len(inner) > 1 and all(type(child) is int for child in inner):

@@ -10,20 +10,20 @@ from typing import Any
 
 import torch
 
-from badgrad.checker.blame import is_theirs
-from badgrad.checker.budget import Budget, OutOfTime
-from badgrad.checker.lab import Lab
+from badgrad.checker.baseline import Baseline
+from badgrad.checker.blame import came_from_user_code
+from badgrad.checker.budget import OUT_OF_TIME, Budget, OutOfTime
 from badgrad.checker.ledger import Ledger
 from badgrad.checker.modes import EMPTY
-from badgrad.checker.options import allowance, choose, expectations, validate
+from badgrad.checker.options import allowance, choose, validate
 from badgrad.checker.probes import OF_KERNELS, PROBES, schedule
 from badgrad.checker.probes.promises import validate_promises
 from badgrad.checker.process import StepsAnOptimizer, sparing_optimizers, without_fast_paths
-from badgrad.checker.report import Finding, Report, describe
 from badgrad.checker.state import keeping_random_state
-from badgrad.checker.subject import Results, Subject
+from badgrad.checker.subject import Results, Subject, outputs_of
 from badgrad.checker.tensors import has_nan, has_values
 from badgrad.checker.variants import Variant
+from badgrad.report import Finding, Report, Verdict, describe, expectations
 
 QUIET_SECONDS = 10.0
 LOG = logging.getLogger(__name__)  # Raising its level hides the progress.
@@ -37,6 +37,7 @@ def check(
     *,
     reference: Callable[..., Any] | None = None,
     probes: Iterable[str] | None = None,
+    skip: Iterable[str] = (),
     causal: int | None = None,
     independent: int | None = None,
     segments: tuple[int, Sequence[int]] | None = None,
@@ -47,20 +48,22 @@ def check(
     """Run `fn(*args, **kwargs)` under changes that must not matter, and report what did.
 
     Gradients are checked for parameters and arguments that require them. `reference` is called
-    as `fn` is, and `probes` names the probes to run. `causal`, `independent` and `segments` are
-    promises about a dimension of the first tensor and of the output. `expect` accepts findings,
-    `strict` fails whatever was not checked, and `seconds` is the budget, by default 60.
+    as `fn` is. `probes` names the probes to run, and `skip` those to leave out. `causal`,
+    `independent` and `segments` are promises about a dimension of the first tensor and of the
+    output. `expect` accepts findings, and `strict` fails whatever was not checked. `seconds` is
+    the budget, by default 60, and a check that outlasts it is not ok.
 
     Modules, arguments, gradients and random state are left as they were. If the plain call
     fails, RuntimeError is raised from its error.
     """
     args = (args,) if isinstance(args, torch.Tensor) else args
     validate(fn, args, kwargs, reference)
-    ledger = Ledger(expectations(expect))
     subject = Subject(fn, tuple(args), dict(kwargs or {}), Budget(allowance(seconds)))
     given = validate_promises(subject.values, causal, independent, segments)
     given |= {} if reference is None else {"reference": reference}
-    names = choose(probes, given)
+    names = choose(probes, skip, given)
+    verdicts = {name: Verdict("the example offers nothing to try") for name in names}
+    ledger = Ledger(verdicts, expectations(expect, PROBES))
     subject.progress = progress(subject.budget, ledger, names)
     with (
         keeping_random_state(),
@@ -69,7 +72,8 @@ def check(
         torch.enable_grad(),
         without_fast_paths(),
         sparing_optimizers(),
-        subject.kernels.interpreting(),
+        subject.sparing_callers_graph(),
+        subject.kernels.guarding(),
     ):
         try:
             subject.remember()
@@ -82,7 +86,12 @@ def check(
             ) from None
         finally:
             subject.restore()
-    return ledger.report(names, given, strict)
+    if not any(verdict.was_tried for verdict in verdicts.values()):
+        ledger.shortfalls.append("No probe compared anything.")
+    elif untried := [name for name in names if name in given and not verdicts[name].was_tried]:
+        asked = ", ".join(untried)
+        ledger.shortfalls.append(f"You asked for {asked}, and nothing was compared for it.")
+    return Report("badgrad.check", verdicts, ledger.shortfalls, ledger.expect, strict)
 
 
 def run_all(
@@ -93,27 +102,31 @@ def run_all(
     stances: ExitStack,
 ) -> None:
     pending = schedule(names)
-    reason = f"the budget of {subject.budget.seconds:g} s ran out; raise seconds="
+    reason = f"the budget of {subject.budget.seconds:g} s ran out"
     try:
-        lab = set_up(subject, ledger, stances)
-        lab.given, ledger.excused = given, OF_KERNELS if lab.is_all_stock() else ()
-        if obstacle := why_not(lab):
-            ledger.doubts.append(f"{obstacle}.")
+        base = set_up(subject, ledger, stances)
+        base.given, ledger.of_pytorch = given, OF_KERNELS if base.is_all_stock() else ()
+        if obstacle := why_not(base):
+            ledger.shortfalls.append(f"{obstacle}.")
             reason = obstacle
         for name, variant in list(pending):
             if not obstacle or (name in ("finite", "writes") and variant is None):
-                run_probe(lab, name, variant)
+                run_probe(base, name, variant)
                 pending.remove((name, variant))
-        if spoilt := [n for n, t in lab.plain.items() if n.startswith("output") and has_nan(t)]:
+        if spoilt := [name for name, t in outputs_of(base.plain).items() if has_nan(t)]:
             known = (*subject.values.values(), *subject.weights.values())
             if not any(map(has_nan, known)):
-                ledger.doubts.append(f"{spoilt[0]} holds NaN, which hides what lies behind it.")
+                ledger.shortfalls.append(
+                    f"{spoilt[0]} holds NaN, which hides what lies behind it."
+                )
     except OutOfTime:
-        pass
-    for name, variant in pending:
-        if variant is None or not ledger.has_found(name):
-            ledger.probe = name
-            ledger.skip(reason, "" if (name, None) in pending else "varied examples")
+        ledger.shortfalls.append(OUT_OF_TIME)
+    if subject.budget.has_interrupted:
+        ledger.shortfalls.append(OUT_OF_TIME)
+    for name, _ in pending:
+        ledger.verdicts[name].give_up(
+            reason, "" if (name, None) in pending else "varied examples"
+        )
 
 
 def first_run(subject: Subject, stances: ExitStack) -> Results:
@@ -128,14 +141,15 @@ def first_run(subject: Subject, stances: ExitStack) -> Results:
     return subject.first_run()
 
 
-def set_up(subject: Subject, ledger: Ledger, stances: ExitStack) -> Lab:
-    ledger.probe = "the plain call"
+def set_up(subject: Subject, ledger: Ledger, stances: ExitStack) -> Baseline:
     try:
         first = first_run(subject, stances)
-        lab = Lab(subject, ledger)
+        base = Baseline(subject, ledger)
     except Exception as error:
         culprit = (
-            "The plain call of fn, or its backward," if is_theirs(error) else "The checker"
+            "The plain call of fn, or its backward,"
+            if came_from_user_code(error)
+            else "The checker"
         )
         why = f"{NO_BFLOAT16}; use float32" if "get_bf16" in str(error) else describe(error)
         raise RuntimeError(f"{culprit} fails before any probe: {why}") from error
@@ -144,38 +158,40 @@ def set_up(subject: Subject, ledger: Ledger, stances: ExitStack) -> Lab:
             "fn must return a tensor, or tuples, lists, dicts or dataclasses that hold one; "
             "got no tensor"
         )
-    lab.first = first
-    return lab
+    base.first = first
+    return base
 
 
-def why_not(lab: Lab) -> str:
+def why_not(base: Baseline) -> str:
     """What makes every comparison of results worthless, if anything does."""
-    outputs = [t for n, t in lab.plain.items() if n.startswith("output") and t is not None]
-    tensors = lab.subject.values.values()
+    outputs = [t for n, t in base.plain.items() if n.startswith("output") and t is not None]
+    tensors = base.subject.values.values()
     if not any(t.numel() for t in outputs) or (tensors and not any(t.numel() for t in tensors)):
         return "The example or its output is empty"
     if (
         not any(map(has_values, outputs))
-        and not lab.unrepeatable
-        and not lab.ops.keys() & EMPTY
+        and not base.unrepeatable
+        and not base.ops.keys() & EMPTY
     ):
         return "No output holds a finite value"
-    return NO_BFLOAT16 if lab.interpreted and lab.dtype == torch.bfloat16 else ""
+    return NO_BFLOAT16 if base.interpreted and base.dtype == torch.bfloat16 else ""
 
 
-def run_probe(lab: Lab, name: str, variant: Variant | None) -> None:
-    ledger = lab.ledger
-    extra = f", {name}={'reference' if name == 'reference' else lab.given.get(name)}"
-    passed = "fn, args" + ", kwargs" * bool(lab.subject.kwargs) + extra * (name in lab.given)
+def run_probe(base: Baseline, name: str, variant: Variant | None) -> None:
+    ledger = base.ledger
+    passed = "fn, args, kwargs" if base.subject.kwargs else "fn, args"
+    if name in base.given:
+        passed += f", {name}={'reference' if name == 'reference' else base.given[name]}"
     ledger.probe, ledger.call = name, f'badgrad.check({passed}, probes=["{name}"])'
-    with lab.trying(""):
+    with base.trying(""):
         if variant is None:
-            PROBES[name](lab)
-            if lab.unrepeatable and name not in ("writes", "bounds", "finite"):
-                lab.skip(f"{lab.unrepeatable[0]} differs between equal, seeded runs")
-        elif not ledger.is_settled() and (varied := variant(lab)):
+            PROBES[name](base)
+            if base.unrepeatable and name not in ("writes", "bounds", "finite"):
+                base.give_up(f"{base.unrepeatable[0]} differs between equal, seeded runs")
+        elif not ledger.is_settled() and (varied := variant(base)):
             with varied.trying(""):
                 PROBES[name](varied)
+    base.verdict.applies = base.verdict.was_tried
 
 
 def progress(budget: Budget, ledger: Ledger, names: list[str]) -> Callable[[], None]:

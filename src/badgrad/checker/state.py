@@ -18,9 +18,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from badgrad.checker.nested import children
-from badgrad.checker.private import base_of, gradient_hooks, set_version, version
 from badgrad.checker.tensors import distance, is_plain
+from badgrad.measure.ambient import generators, parameters_of
+from badgrad.measure.internals import base_of, gradient_hooks, set_version, version
+from badgrad.measure.nested import children, subscript
 
 DEPTH = 4  # How far to follow objects that are not modules.
 GENERATORS = torch.Generator | random.Random | np.random.RandomState | np.random.Generator
@@ -66,6 +67,9 @@ class SavedTensor:
 
 
 def refill(container: Any, contents: Any) -> None:
+    if isinstance(container, np.ndarray):
+        container[...] = contents
+        return
     container.clear()
     if isinstance(container, dict):
         for key, value in contents.items():
@@ -97,6 +101,9 @@ class Snapshot:
         self.seen[id(value)] = value
         if isinstance(value, Tensor):
             self.add_tensor(value, name)
+        elif isinstance(value, np.ndarray):
+            if value.flags.writeable and not isinstance(value, np.memmap):  # That is a file.
+                self.containers.append((value, value.copy()))
         elif isinstance(value, GENERATORS):
             self.generators.append(rewinder(value))
         elif isinstance(value, type):
@@ -111,12 +118,12 @@ class Snapshot:
         elif inspect.isfunction(value):
             for label, referent in referents(value).items():
                 self.add(referent, label, depth - 1, owned=False)
-        elif isinstance(value, dict | list | tuple | set | deque):
+        elif isinstance(value, dict | list | tuple | set | deque | bytearray):
             if owned and not isinstance(value, tuple):
                 contents = dict(value) if isinstance(value, dict) else list(value)
                 self.containers.append((value, contents))
-            for _, suffix, child in children(value):
-                self.add(child, name + suffix, depth - 1, owned)
+            for key, child in children(value):
+                self.add(child, name + subscript(value, key), depth - 1, owned)
         elif isinstance(value, TRAINERS):
             self.add(vars(value), name)
         elif (owned or callable(value)) and has_own_state(value):
@@ -147,11 +154,14 @@ class Snapshot:
             *vars(module).items(),
         )
         self.containers.append((vars(module), dict(vars(module))))
-        self.owners |= {id(weight): module for weight in module.parameters(recurse=False)}
+        self.owners |= {id(weight): module for weight in parameters_of(module, recurse=False)}
         for label, member in members:
             self.add(member, prefix + label)
         if not type(module).__module__.startswith("torch."):
             self.add(inspect.getattr_static(module, "forward"), name)
+
+    def held(self) -> list[Tensor]:
+        return [saved.tensor for saved in self.tensors.values()]
 
     def rewind(self) -> None:
         """Go back to the remembered state, but with no gradients."""
@@ -191,7 +201,7 @@ def referents(function: Any) -> dict[str, object]:
         value = function.__globals__.get(name)
         is_code = inspect.isfunction(value) or isinstance(value, type)
         nearby = is_code and value.__module__ == function.__module__
-        if nearby or isinstance(value, nn.Module | Tensor | GENERATORS | TRAINERS):
+        if nearby or isinstance(value, nn.Module | Tensor | np.ndarray | GENERATORS | TRAINERS):
             found[name] = value
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:
@@ -206,16 +216,6 @@ def has_own_state(value: object) -> bool:
     library = type(value).__module__.partition(".")[0]
     foreign = library in sys.stdlib_module_names or library in ("triton", "torch")
     return isinstance(value, SimpleNamespace) or (hasattr(value, "__dict__") and not foreign)
-
-
-def is_stock(module: nn.Module) -> bool:
-    """Whether its forward is PyTorch's own."""
-    return str(getattr(module.forward, "__module__", "")).startswith("torch.")
-
-
-def generators() -> list[torch.Generator]:
-    cuda = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-    return [torch.default_generator, *cuda]
 
 
 def seed_everything(seed: int) -> None:

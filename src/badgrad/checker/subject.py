@@ -4,24 +4,27 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 
 from badgrad.checker.accumulators import take_gradient
-from badgrad.checker.blame import blaming
+from badgrad.checker.blame import blaming, came_from_user_code
 from badgrad.checker.budget import Budget
-from badgrad.checker.kernels import Kernels
-from badgrad.checker.modes import Fill
-from badgrad.checker.nested import replace_tensors, tensors_in
-from badgrad.checker.private import is_persistent
+from badgrad.checker.modes import Fill, RehearseOnCpu
 from badgrad.checker.process import keeping_settings
 from badgrad.checker.state import Snapshot, seed_everything
-from badgrad.checker.tensors import is_plain, noise_like, same_layout
+from badgrad.checker.tensors import is_plain, last_bit, noise_like, same_layout
+from badgrad.measure.graph import graph_nodes, leaves_of
+from badgrad.measure.internals import age_of, inside_backward, is_persistent
+from badgrad.measure.launches import Kernels
+from badgrad.measure.nested import named_tensors_in, replace_tensors, tensors_in
 
 Tensors = dict[str, Tensor]
 Results = dict[str, Tensor | None]
 Call = Callable[[Tensors], Tensors]
+ModuleFilter = Callable[[nn.Module], bool] | None
 GRADIENT = "gradient of "
 
 
@@ -39,7 +42,7 @@ class Subject:
         self, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any], budget: Budget
     ) -> None:
         self.fn, self.args, self.kwargs, self.budget = fn, args, kwargs, budget
-        given = tensors_in(args, "args") | tensors_in(kwargs, "kwargs")
+        given = named_tensors_in(args, "args") | named_tensors_in(kwargs, "kwargs")
         for name, tensor in given.items():
             if not is_plain(tensor):
                 raise TypeError(f"{name} is nested, quantised or a subclass that wraps tensors")
@@ -47,18 +50,20 @@ class Subject:
         self.values = {n: tensor for n, tensor in given.items() if self.names[id(tensor)] == n}
         self.state, self.argument_state = Snapshot(), Snapshot()
         self.weights: Tensors = {}
-        self.zero_empty_memory = self.shares_a_graph = False
+        self.zero_empty_memory = self.shares_a_graph = self.rehearses = False
+        self.first_age = 0
         self.kernels = Kernels()
         self.changed_settings: list[str] = []
         self.progress: Callable[[], None] = lambda: None
         self.vary: Callable[[], None] = lambda: None  # A variant's change, after each reset.
 
     def remember(self) -> None:
+        self.first_age = age_of(torch.zeros((), requires_grad=True).clone().grad_fn)
         self.state.add(self.fn, "")
         for value in (*self.args, *self.kwargs.values()):
             if isinstance(value, nn.Module) or callable(value):
                 self.state.add(value, type(value).__name__)
-            elif not tensors_in(value, ""):  # A cache, for one.
+            elif not tensors_in(value):  # A cache, for one.
                 self.argument_state.add(value, type(value).__name__)
         self.weights = self.trainable()
 
@@ -69,6 +74,9 @@ class Subject:
                 name = self.state.names[key]
                 found[f"{name} ({len(found)})" if name in found else name] = saved.tensor
         return found
+
+    def needing_gradients(self) -> Tensors:
+        return {n: t for n, t in (self.values | self.weights).items() if t.requires_grad}
 
     def restore(self) -> None:
         with ExitStack() as each:
@@ -81,25 +89,45 @@ class Subject:
         torch.clear_autocast_cache()
 
     @contextmanager
-    def theirs(self) -> Iterator[None]:
+    def user_code(self) -> Iterator[None]:
         """A block that runs the code under test."""
         with (
             keeping_settings(self.changed_settings),
-            blaming(theirs=True),
+            blaming(user_code=True),
+            Fill(poison=False) if self.zero_empty_memory else nullcontext(),
+            RehearseOnCpu() if self.rehearses else nullcontext(),
             self.budget.interruptible(),
         ):
             yield
 
+    def reaches_callers_graph(self, nodes: list[Any]) -> bool:
+        """The code may have captured an activation, whose graph its owner still needs."""
+        old = [node for node in nodes if age_of(node) < self.first_age]
+        captured = {saved.grad_fn for saved in self.state.tensors.values()}
+        return bool(old) or not captured.isdisjoint(nodes)
+
+    def sparing_callers_graph(self) -> AbstractContextManager[object]:
+        """A reentrant checkpoint starts a backward of its own, which would free that graph."""
+        backward = torch.autograd.backward
+
+        def spare(tensors: Any, *args: Any, **kwargs: Any) -> None:
+            nodes = graph_nodes(tensors) if inside_backward() and len(args) < 2 else []
+            if self.reaches_callers_graph(nodes):
+                kwargs["retain_graph"] = True
+                for leaf in leaves_of(nodes):
+                    if isinstance(leaf, nn.Parameter):
+                        self.state.add(leaf, "captured tensor in a checkpoint")
+            backward(tensors, *args, **kwargs)
+
+        return patch.object(torch.autograd, "backward", spare)
+
     def call(self, inputs: Tensors, fn: Callable[..., Any] | None = None) -> Tensors:
         args, kwargs = self.arguments(inputs)
-        outputs = tensors_in((self.fn if fn is None else fn)(*args, **kwargs), "output")
+        outputs = named_tensors_in((self.fn if fn is None else fn)(*args, **kwargs), "output")
         return {n: t if t.layout == torch.strided else t.to_dense() for n, t in outputs.items()}
 
     def arguments(self, inputs: Tensors) -> Any:
         return replace_tensors((self.args, self.kwargs), lambda t: inputs[self.names[id(t)]])
-
-    def memory(self) -> AbstractContextManager[object]:
-        return Fill(poison=False) if self.zero_empty_memory else nullcontext()
 
     def forward(
         self,
@@ -132,7 +160,7 @@ class Subject:
         if seed is not None:
             self.state.rewind_generators()
             seed_everything(seed)
-        with self.memory(), self.theirs():
+        with self.user_code():
             return Forward(leaves, inputs, (call or self.call)(inputs))
 
     def upstream(self, forward: Forward) -> Tensors:
@@ -152,7 +180,7 @@ class Subject:
         retain = retain or self.shares_a_graph
         seed_everything(100)
         outputs = [forward.outputs[name] for name in names]
-        with self.memory(), self.theirs():
+        with self.user_code():
             torch.autograd.backward(outputs, [upstream[n] for n in names], retain_graph=retain)
 
     def take_gradients(self, forward: Forward) -> Results:
@@ -168,15 +196,35 @@ class Subject:
         self.backward(forward, upstream)
         return {**outputs, **self.take_gradients(forward)}
 
-    def run(self, values: Tensors | None = None, **options: Any) -> Results:
-        """Outputs and gradients of one step from the caller's state."""
+    def start(self, values: Tensors | None = None, **options: Any) -> Forward:
+        """A forward from the caller's state."""
         self.reset()
+        return self.forward(values, **options)
+
+    def step(self, values: Tensors | None = None, **options: Any) -> Results:
+        """Outputs and gradients of one more step, from whatever state the last one left."""
         return self.finish(self.forward(values, **options))
 
-    def buffers(self, persistent_only: bool = False) -> Tensors:
+    def run(self, values: Tensors | None = None, **options: Any) -> Results:
+        """Outputs and gradients of one step from the caller's state."""
+        return self.finish(self.start(values, **options))
+
+    def run_with_other_last_bits(self) -> Results | None:
+        """None if the code validates its input to the last bit."""
+        self.reset()
+        try:
+            forward = self.forward(last_bit(self.values))
+            return self.finish(forward, last_bit(self.upstream(forward)))
+        except Exception as error:
+            if not came_from_user_code(error):
+                raise
+        return None
+
+    def buffers(self, persistent_only: bool = False, of: ModuleFilter = None) -> Tensors:
         return {
             "buffer " + f"{prefix}.{name}".lstrip("."): buffer
             for prefix, module in self.state.modules.items()
+            if of is None or of(module)
             for name, buffer in module.named_buffers(recurse=False)
             if is_plain(buffer) and (is_persistent(module, name) or not persistent_only)
         }
@@ -188,7 +236,7 @@ class Subject:
         return [module for module in modules if id(module) not in inner]
 
     def train(self, mode: bool) -> None:
-        with self.theirs():
+        with self.user_code():
             for module in self.roots():
                 module.train(mode)
 
@@ -202,7 +250,7 @@ class Subject:
                     found[f"attribute {path}"] = value
                 elif type(value) in (int, float):
                     found[f"attribute {path}"] = torch.tensor(float(value))
-                elif isinstance(value, list) and tensors_in(value, ""):
+                elif isinstance(value, list) and tensors_in(value):
                     found[f"length of {path}"] = torch.tensor(len(value))
         return found
 
@@ -217,9 +265,8 @@ class Subject:
             forward = self.forward()
         ours = {id(leaf) for leaf in forward.leaves.values()}
         nodes = graph_nodes(forward.outputs)
-        # A captured activation brings the caller's graph with it, which must not be freed.
-        self.shares_a_graph = any(s.grad_fn in nodes for s in self.state.tensors.values())
-        for index, leaf in enumerate(n.variable for n in nodes if hasattr(n, "variable")):
+        self.shares_a_graph = self.reaches_callers_graph(nodes)
+        for index, leaf in enumerate(leaves_of(nodes)):
             if id(leaf) not in ours:
                 self.state.add(leaf, f"captured tensor {index}")
         self.weights = self.trainable()
@@ -230,13 +277,5 @@ def copies(tensors: Tensors) -> Tensors:
     return {name: tensor.detach().clone() for name, tensor in tensors.items()}
 
 
-def graph_nodes(outputs: Tensors) -> dict[Any, None]:
-    """The nodes of the graph, as an ordered set."""
-    pending: list[Any] = [output.grad_fn for output in outputs.values()]
-    nodes: dict[Any, None] = {}
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in nodes:
-            nodes[node] = None
-            pending += [parent for parent, _ in node.next_functions]
-    return nodes
+def outputs_of(results: Results) -> Tensors:
+    return {n: t for n, t in results.items() if n.startswith("output") and t is not None}

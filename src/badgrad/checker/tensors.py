@@ -32,14 +32,14 @@ def is_signed(tensor: Tensor) -> bool:
 
 
 def has_values(tensor: Tensor | None) -> bool:
-    return tensor is not None and bool(wide(tensor).isfinite().any())
+    return tensor is not None and bool(as_float64(tensor).isfinite().any())
 
 
 def has_nan(tensor: Tensor | None) -> bool:
-    return tensor is not None and bool(wide(tensor).isnan().any())
+    return tensor is not None and bool(as_float64(tensor).isnan().any())
 
 
-def wide(tensor: Tensor) -> Tensor:
+def as_float64(tensor: Tensor) -> Tensor:
     """The values as dense, real float64."""
     tensor = tensor.detach().to_dense()
     if tensor.is_quantized:
@@ -51,7 +51,7 @@ def wide(tensor: Tensor) -> Tensor:
 
 def norm(tensor: Tensor | None) -> float:
     """The L2 norm of the finite values."""
-    return 0.0 if tensor is None else wide(tensor).nan_to_num(0, 0, 0).norm().item()
+    return 0.0 if tensor is None else as_float64(tensor).nan_to_num(0, 0, 0).norm().item()
 
 
 def rms(tensor: Tensor | None) -> float:
@@ -61,14 +61,14 @@ def rms(tensor: Tensor | None) -> float:
 def distance(got: Tensor | None, want: Tensor | None) -> float:
     """L2 distance. A missing gradient counts as zeros, and NaN equals only NaN."""
     if got is None or want is None:
-        present = want if got is None else got
-        return 0.0 if present is None else distance(wide(present), wide(present) * 0)
+        present = [as_float64(tensor) for tensor in (got, want) if tensor is not None]
+        return distance(present[0], present[0] * 0) if present else 0.0
     if got.shape != want.shape:
         return math.inf
     plain = got.layout == want.layout == torch.strided and got.dtype == want.dtype
     if plain and got.device == want.device and is_real(got) and torch.equal(got, want):
         return 0.0
-    a, b = wide(got), wide(want).to(got.device)
+    a, b = as_float64(got), as_float64(want).to(got.device)
     gap = (a - b).masked_fill((a == b) | (a.isnan() & b.isnan()), 0).norm().item()
     return math.inf if math.isnan(gap) else gap
 

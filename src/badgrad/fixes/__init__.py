@@ -1,1 +1,1 @@
-"""Private. The fixed kernels and modules; import them from `badgrad`."""
+"""The fixed kernels and modules that the chapters teach. Import them from `badgrad`."""

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from badgrad.fixes.cross_entropy import cross_entropy
-from badgrad.fixes.hooks import hooks_on
 from badgrad.fixes.linear_cross_entropy import linear_cross_entropy
 from badgrad.fixes.notices import say_if_trained
 from badgrad.fixes.swiglu import has_plain_weights, is_plain_linear
+from badgrad.measure.internals import hooks_on
 
 WHOLE_LOGITS = (
     "the logits are made whole, because lm_head has an adapter, a hook or a weight of a "

@@ -6,26 +6,31 @@ import torch
 from torch import Tensor, nn
 
 from badgrad.fixes.causal_loss import causal_loss
-from badgrad.fixes.hooks import hooks_on
 from badgrad.fixes.lean_norm import LeanNorm
 from badgrad.fixes.notices import caller_outside, say_if_trained
-from badgrad.fixes.split_swiglu import project_gated
+from badgrad.fixes.swiglu import project_gated
+from badgrad.measure.internals import hooks_on, inside_torch_func
 
 NO_FUSED_LOSS = "the fused loss is not used, because"
 
 
-def is_transformed() -> bool:
-    """Whether `torch.func` is at work, which the kernels cannot serve. Asking is private."""
-    return torch._C._are_functorch_transforms_active()
+def project_apart(gate: Tensor, up: Tensor, down: nn.Module) -> Tensor:
+    """For a model whose weights must stay unpacked, and whose layers may be any wrappers."""
+    if hasattr(gate, "device_mesh") or hasattr(up, "device_mesh"):
+        raise TypeError("the fused SwiGLU needs local tensors, got a DTensor")
+    dtype = torch.promote_types(gate.dtype, up.dtype)
+    if dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        raise TypeError(f"the fused SwiGLU needs float32, float16 or bfloat16, got {dtype}")
+    return project_gated(torch.broadcast_tensors(gate.to(dtype), up.to(dtype)), down)
 
 
 def mlp_forward(silu: type[nn.Module], mlp: Any, x: Tensor) -> Any:
-    if not mlp.training or is_transformed():
+    if not mlp.training or inside_torch_func():
         return type(mlp).forward(mlp, x)
     activation = mlp.act_fn
     if type(activation) is silu and "forward" not in vars(activation):
         if not hooks_on(activation):
-            return project_gated(mlp.gate_proj(x), mlp.up_proj(x), mlp.down_proj)
+            return project_apart(mlp.gate_proj(x), mlp.up_proj(x), mlp.down_proj)
         cause = "a hook watches its act_fn"
     else:
         cause = "its act_fn has been replaced"
@@ -35,7 +40,7 @@ def mlp_forward(silu: type[nn.Module], mlp: Any, x: Tensor) -> Any:
 
 
 def norm_forward(norm: Any, hidden_states: Tensor) -> Any:
-    if not norm.training or is_transformed():
+    if not norm.training or inside_torch_func():
         return type(norm).forward(norm, hidden_states)
     return LeanNorm.apply(hidden_states, norm.weight, norm.variance_epsilon)
 
@@ -65,7 +70,7 @@ def why_stock(model: Any, has_labels: bool) -> str:
 
     if not model.training:
         return "nothing is fused, because the model is in eval() mode. Call model.train()."
-    if is_transformed():
+    if inside_torch_func():
         return "nothing is fused, because the model runs inside a torch.func transform."
     if "trl" in (model.model_tags or ()):  # Its trainers leave this tag on the model.
         return f"{NO_FUSED_LOSS} TRL's trainers compute from the logits."

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from badgrad.measure.internals import assert_on_device
+
 
 def check_tensors(logits: Tensor, target: Tensor, weight: Tensor | None) -> None:
     given = {"logits": logits, "target": target} | (
@@ -42,8 +44,7 @@ def assert_in_bounds(valid: Tensor, target: Tensor, n_classes: int, ignore_index
     """Fail as PyTorch does if `valid` is zero: IndexError, or on CUDA a device-side assert."""
     rule = f"A target must be from 0 to {n_classes - 1}, or ignore_index ({ignore_index})."
     try:
-        # Private, but the only check that a GPU makes by itself, with Python not waiting.
-        torch._assert_async(valid, f"badgrad's cross entropy: target out of bounds. {rule}")
+        assert_on_device(valid, f"badgrad's cross entropy: target out of bounds. {rule}")
     except RuntimeError:
         if not target.is_cpu:
             raise

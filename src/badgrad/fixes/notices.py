@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+
+from badgrad.measure.nested import tensors_in
 
 SAID = "_badgrad_said"
 GO_BETWEENS = "torch", "transformers", "accelerate", "peft", "badgrad", "contextlib"
@@ -46,8 +47,8 @@ def say_if_trained(module: nn.Module, output: Any, message: str) -> None:
             said.add(message)
             warn(message)
 
-    for leaf in () if message in said else tree_leaves(output):
-        if isinstance(leaf, Tensor) and leaf.grad_fn is not None:
+    for leaf in () if message in said else tensors_in(output):
+        if leaf.grad_fn is not None:
             leaf.register_hook(say)
 
 

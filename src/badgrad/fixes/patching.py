@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from torch import nn
 
 from badgrad.fixes import fused_forwards
-from badgrad.fixes.hooks import hooks_on
 from badgrad.fixes.notices import share_notices, warn
 from badgrad.fixes.stand_ins import StandIn, kind_of_stand_in
+from badgrad.measure.internals import hooks_on, uncompiled
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -63,7 +63,7 @@ def unwrap(model: Any) -> Any:
         return unwrap(model.get_base_model())
     if isinstance(model, nn.parallel.DistributedDataParallel):
         return unwrap(model.module)
-    return unwrap(model._orig_mod) if "_orig_mod" in model._modules else model
+    return model if uncompiled(model) is model else unwrap(uncompiled(model))
 
 
 def forward_slot(module: nn.Module) -> str:

@@ -1,7 +1,7 @@
 """Give a recomputation the state that the forward saw. This file also runs on torch 2.3.
 
 A module's state is its `__dict__`, whose private entries hold its parameters, buffers and
-hooks. `Tensor._version` is private too, but it is the only way to read a version counter.
+hooks.
 """
 
 from collections import OrderedDict
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from badgrad.fixes.parameter_data import noting_data
+from badgrad.measure.internals import version
 
 PLAIN = bool, int, float, str, type(None), tuple, list, set, dict, Tensor
 
@@ -57,10 +58,6 @@ def replace_state(holder: object, state: dict[str, Any]) -> None:
     for name in plain_state(holder).keys() - state.keys():
         del vars(holder)[name]
     vars(holder).update(state)
-
-
-def version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
 
 
 def spare(copy: Tensor, original: Tensor) -> Tensor:

@@ -1,47 +1,49 @@
 """A SwiGLU block that saves its input and packed pre-activation, and rebuilds the rest."""
 
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch._subclasses import FakeTensor
 
-from badgrad.fixes.hooks import hooks_on
 from badgrad.fixes.ownership import is_sole_owner, release_saved_tensors
 from badgrad.fixes.swiglu_kernels import launch_gate, launch_gate_gradient
+from badgrad.measure.internals import FakeTensor, hooks_on
 
 
-def release_packed(ctx: Any, packed: Tensor) -> Tensor:
-    """Trade the node's reference for a new one, so that every other holder can be counted."""
+def release_parts(ctx: Any, parts: Sequence[Tensor]) -> list[Tensor]:
+    """Trade the node's references for new ones, so that every other holder can be counted."""
     if torch.is_grad_enabled():
-        raise RuntimeError("badgrad.SwiGLU has no double backward (create_graph=True)")
+        raise RuntimeError("badgrad's SwiGLU has no double backward (create_graph=True)")
     release_saved_tensors(ctx)
-    return packed.detach()
+    return [part.detach() for part in parts]
 
 
-def gate_gradient(packed: Tensor, scratch: Tensor, rebuild: bool) -> Tensor:
-    reuse = is_sole_owner(packed) and packed.is_contiguous()
-    grad_packed = packed if reuse else packed.new_empty(packed.shape)
-    launch_gate_gradient(packed, grad_packed, scratch, rebuild)
-    return grad_packed
+def gate_gradients(parts: list[Tensor], scratch: Tensor, rebuild: bool) -> list[Tensor]:
+    grads = [
+        part if is_sole_owner(part) and part.is_contiguous() else part.new_empty(part.shape)
+        for part in parts
+    ]
+    launch_gate_gradient(parts, grads, scratch, rebuild)
+    return grads
 
 
 class Gate(torch.autograd.Function):
-    """silu(gate) * up alone, for a projection that has to be called. Saves `packed`."""
+    """silu(gate) * up alone, for a projection that has to be called. Saves `parts`."""
 
     @staticmethod
-    def forward(ctx: Any, packed: Tensor) -> Tensor:
-        ctx.save_for_backward(packed)
-        return launch_gate(packed)  # type: ignore[no-any-return]
+    def forward(ctx: Any, *parts: Tensor) -> Tensor:
+        ctx.save_for_backward(*parts)
+        return launch_gate(list(parts))  # type: ignore[no-any-return]
 
     @staticmethod
-    def backward(ctx: Any, grad_hidden: Tensor) -> Tensor:
-        packed = release_packed(ctx, *ctx.saved_tensors)
+    def backward(ctx: Any, grad_hidden: Tensor) -> tuple[Tensor, ...]:
+        parts = release_parts(ctx, ctx.saved_tensors)
         # The op may write its scratch tensor, and this gradient is not ours to write.
         scratch = grad_hidden.clone(memory_format=torch.contiguous_format)
-        return gate_gradient(packed, scratch, rebuild=False)
+        return tuple(gate_gradients(parts, scratch, rebuild=False))
 
 
 class SaveGate(torch.autograd.Function):
@@ -52,23 +54,24 @@ class SaveGate(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, packed: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(packed, weight)
-        return packed.new_empty(()).expand(packed.shape[0], weight.shape[0])
+    def forward(ctx: Any, weight: Tensor, bias: Tensor | None, *parts: Tensor) -> Tensor:
+        ctx.save_for_backward(weight, *parts)
+        return parts[0].new_empty(()).expand(parts[0].shape[0], weight.shape[0])
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         # Under a checkpoint this line reruns the forward, so no guard may be active yet.
-        packed, weight = ctx.saved_tensors
-        needs_packed, needs_weight, needs_bias = ctx.needs_input_grad
-        packed, grad_packed = release_packed(ctx, packed), None
-        if needs_packed:
+        weight, *parts = ctx.saved_tensors
+        needs_weight, needs_bias, *needs_parts = ctx.needs_input_grad
+        parts = release_parts(ctx, parts)
+        grads: Sequence[Tensor | None] = [None] * len(parts)
+        if any(needs_parts):
             hidden = grad_out @ weight  # The product's gradient, until the kernel has run.
-            grad_packed = gate_gradient(packed, hidden, rebuild=needs_weight)
+            grads = gate_gradients(parts, hidden, rebuild=needs_weight)
         elif needs_weight:
-            hidden = launch_gate(packed)
+            hidden = launch_gate(parts)
         grad_weight = grad_out.T @ hidden if needs_weight else None
-        return grad_packed, grad_weight, grad_out.sum(0) if needs_bias else None
+        return grad_weight, grad_out.sum(0) if needs_bias else None, *grads
 
 
 class FillOutput(torch.autograd.Function):
@@ -76,9 +79,9 @@ class FillOutput(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, placeholder: Tensor, packed: Tensor, weight: Tensor, bias: Tensor | None
+        ctx: Any, placeholder: Tensor, weight: Tensor, bias: Tensor | None, parts: list[Tensor]
     ) -> Tensor:
-        return F.linear(launch_gate(packed), weight, bias)
+        return F.linear(launch_gate(parts), weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
@@ -136,6 +139,20 @@ def check_packed(packed: Tensor, hidden_features: int) -> None:
         )
 
 
+def project_gated(parts: Sequence[Tensor], down: Any) -> Tensor:
+    """down(silu(gate) * up). `parts` holds gate and up, or one tensor with both in each row."""
+    leading = parts[0].shape[:-1]
+    rows = [part.reshape(-1, part.shape[-1]) for part in parts]
+    if not is_plain_linear(down):  # Its hooks and adapters run only if it is called.
+        hidden = Gate.apply(*rows)
+        return down(hidden.view(*leading, hidden.shape[1]))  # type: ignore[no-any-return]
+    # Autocast has chosen the dtype of the parts, and backward needs the weight to match.
+    weight = down.weight.to(rows[0].dtype)
+    bias = None if down.bias is None else down.bias.to(rows[0].dtype)
+    out: Tensor = FillOutput.apply(SaveGate.apply(weight, bias, *rows), weight, bias, rows)
+    return out.view(*leading, out.shape[1])
+
+
 class SwiGLU(nn.Module):
     """w3(silu(gate) * up), where gate and up are the two halves of w12(x).
 
@@ -165,14 +182,4 @@ class SwiGLU(nn.Module):
         check_input(x, self.in_features, self.w12)
         packed = self.w12(x)
         check_packed(packed, getattr(self.w3, "in_features", packed.shape[-1] // 2))
-        leading, packed = packed.shape[:-1], packed.reshape(-1, packed.shape[-1])
-        if not is_plain_linear(self.w3):  # Its hooks and adapters run only if it is called.
-            hidden = Gate.apply(packed).view(*leading, packed.shape[1] // 2)
-            return self.w3(hidden)  # type: ignore[no-any-return]
-        # Autocast has chosen the dtype of `packed`, and backward needs the weight to match.
-        weight = self.w3.weight.to(packed.dtype)
-        bias: Tensor | None = self.w3.bias
-        bias = None if bias is None else bias.to(packed.dtype)
-        placeholder = SaveGate.apply(packed, weight, bias)
-        out: Tensor = FillOutput.apply(placeholder, packed, weight, bias)
-        return out.view(*leading, out.shape[1])
+        return project_gated([packed], self.w3)

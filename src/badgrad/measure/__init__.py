@@ -1,1 +1,1 @@
-"""Private. Instruments with no opinion: they count, trace and time whatever they are given."""
+"""Instruments with no opinion, and the private APIs of torch and Triton that they need."""

@@ -49,10 +49,8 @@ def trace_backward(output: Tensor, grad: Tensor) -> BackwardTrace:
                 for handoff in handoffs:
                     handoff.received = now
         for handoff, tensor, as_sent in held:
-            if handoff.read is None and not tensor.equal(as_sent):
-                handoff.overwritten = (
-                    now if handoff.overwritten is None else handoff.overwritten
-                )
+            if handoff.read is handoff.overwritten is None and not tensor.equal(as_sent):
+                handoff.overwritten = now
         for (target, slot), result in zip(node.next_functions, results, strict=True):
             if target is None or result is None:
                 continue

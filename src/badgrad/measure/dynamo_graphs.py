@@ -39,9 +39,7 @@ class CallLog(TorchFunctionMode):
         super().__init__()
         self.calls: list[str] = []
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.__name__ != "__get__":  # Reading an attribute, such as a shape, is no op.
             self.calls.append(name_of(func))
         return func(*args, **(kwargs or {}))

@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import Node
+
+from badgrad.measure.nested import tensors_in
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,10 @@ class GraphTrace:
         return [node for node, saved in self.nodes if address in saved]
 
 
-def graph_nodes(output: Tensor) -> list[Node]:
-    """Every node that a backward from `output` can reach, each after those of its inputs."""
-    if output.grad_fn is None:
-        raise ValueError("the tensor has no grad_fn, so there is no graph to walk")
+def graph_nodes(outputs: object) -> list[Any]:
+    """Every node that a backward from these tensors can reach, each after its inputs' own."""
     parents: dict[Node, list[Node]] = {}
-    waiting: list[Node] = [output.grad_fn]
+    waiting = [tensor.grad_fn for tensor in tensors_in(outputs) if tensor.grad_fn is not None]
     while waiting:
         if (node := waiting.pop()) not in parents:
             parents[node] = [parent for parent, _ in node.next_functions if parent is not None]
@@ -46,17 +48,24 @@ def graph_nodes(output: Tensor) -> list[Node]:
     return list(TopologicalSorter(parents).static_order())
 
 
+def leaves_of(nodes: list[Any]) -> list[Tensor]:
+    """The tensors whose gradients these nodes accumulate."""
+    return [node.variable for node in nodes if hasattr(node, "variable")]
+
+
+def is_a(node: Any, kinds: str | tuple[str, ...]) -> bool:
+    """A custom function's node is named after its class, which says nothing."""
+    is_stock = node is not None and not isinstance(node, BackwardCFunction)
+    return is_stock and node.name().removeprefix("Unsafe").startswith(kinds)
+
+
 def trace_graph(compute_loss: Callable[[], Tensor], **watched: Tensor) -> GraphTrace:
     """Call `compute_loss`, and compare the `watched` tensors with what they were before."""
-    before = {
-        name: (tensor.detach().clone(), tensor._version) for name, tensor in watched.items()
-    }
+    before = {name: (t.detach().clone(), t._version) for name, t in watched.items()}
     loss = compute_loss()
     memory = [
-        Memory(
-            name, _address(now), before[name][1], now._version, not now.equal(before[name][0])
-        )
-        for name, now in watched.items()
+        Memory(name, _address(now), version, now._version, not now.equal(values))
+        for (name, now), (values, version) in zip(watched.items(), before.values(), strict=True)
     ]
     nodes = [
         (node.name(), [_address(tensor) for tensor in _saved(node)])

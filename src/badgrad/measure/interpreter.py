@@ -1,8 +1,9 @@
-"""Triton's interpreter, made to run compiled kernels too. All of this is private to Triton."""
+"""The patches that let Triton's interpreter stand in for a GPU. All are private to Triton."""
 
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
@@ -11,6 +12,9 @@ import triton.language as tl
 from torch.utils._python_dispatch import _disable_current_modes
 from triton import JITFunction
 from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
+
+from badgrad.measure.libdevice import StandIns
 
 
 @contextmanager
@@ -38,6 +42,46 @@ def loop_bounds() -> Iterator[None]:
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     with patch.object(interpreter, "_patch_lang_tensor", patch_index_too):
+        yield
+
+
+@contextmanager
+def like_a_gpu() -> Iterator[None]:
+    """Run kernels that were written for a GPU alone. Compiled kernels are not affected."""
+    launch, timer_of = interpreter.InterpretedFunction.run, Autotuner.do_bench
+
+    stand_ins, builder = StandIns(), interpreter.interpreter_builder
+    # It works out whether each integer overflows, and then looks only when debugging.
+    options = replace(builder.options, sanitize_overflow=builder.options.debug)
+
+    def with_libdevice(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        patch_language, patched = interpreter._patch_lang, set()
+
+        def patch_once(function: Any) -> Any:
+            """Triton does it again for each call of a helper, such as tl.sum."""
+            if id(function.__globals__) in patched:
+                return None
+            patched.add(id(function.__globals__))
+            stand_ins.supply(function.__globals__)
+            return patch_language(function)
+
+        with stand_ins, patch.object(interpreter, "_patch_lang", patch_once):
+            return launch(kernel, *args, **kwargs)
+
+    def untimed(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        """Timing needs a GPU, so the first configuration wins."""
+        kernels = tuner.fn, getattr(tuner.fn, "fn", None)
+        if any(isinstance(kernel, interpreter.InterpretedFunction) for kernel in kernels):
+            return [0.0, 0.0, 0.0]
+        return timer_of.__get__(tuner)(*args, **kwargs)
+
+    with (
+        float_arguments(),
+        loop_bounds(),
+        patch.object(interpreter.InterpretedFunction, "run", with_libdevice),
+        patch.object(builder, "options", options),
+        patch.object(Autotuner, "do_bench", untimed),
+    ):
         yield
 
 

@@ -1,22 +1,16 @@
-"""Watch the ops that really run, below autograd and autocast. It also runs on torch 2.3.
-
-Only a dispatch mode sees them there, and that is a private API, so it is kept in this file.
-"""
+"""Watch the ops that really run, below autograd and autocast. It also runs on torch 2.3."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import torch
-from torch import Tensor, UntypedStorage
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch import UntypedStorage
+
+from badgrad.measure.internals import TorchDispatchMode
+from badgrad.measure.nested import tensors_in
 
 T = TypeVar("T")
-
-
-def tensors_in(nested: object) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, Tensor)]
 
 
 @dataclass
@@ -49,12 +43,10 @@ class OpRecorder(TorchDispatchMode, Generic[T]):
         self.note, self.inside = note, inside
         self.notes: list[T] = []
 
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = Call(op, args, kwargs or {})
         if op.namespace == self.inside:
-            backend = getattr(torch._C.DispatchKey, args[0].device.type.upper())
+            backend = getattr(torch._C.DispatchKey, tensors_in(args)[0].device.type.upper())
             with self:
                 return op.redispatch(torch._C.DispatchKeySet(backend), *args, **call.kwargs)
         try:

@@ -12,7 +12,8 @@ from weakref import WeakSet
 import torch
 
 from badgrad.measure.interpreter import interpreting
-from badgrad.measure.ops import Call, OpRecorder, tensors_in
+from badgrad.measure.nested import tensors_in
+from badgrad.measure.ops import Call, OpRecorder
 
 SYNCING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 

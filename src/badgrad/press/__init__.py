@@ -1,1 +1,1 @@
-"""Private. Turns the chapters into notebooks, runs, records and a site."""
+"""What turns the chapters into notebooks, runs, records and a site."""

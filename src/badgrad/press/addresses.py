@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from badgrad.press.book import Chapter, load_yaml
+from badgrad.catalogue.book import Chapter, load_yaml
 from badgrad.records.files import read_text
 
 _GITHUB = re.compile(

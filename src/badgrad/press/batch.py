@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Event
 
-from badgrad.press.book import Chapter
+from badgrad.catalogue.book import Chapter
 from badgrad.press.kernels import kill_kernels
 from badgrad.records.errors import BookError
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
+from badgrad.catalogue.book import Book, Chapter
 from badgrad.press.batch import ChaptersFailed, for_each
-from badgrad.press.book import Book, Chapter
 from badgrad.press.evidence import machine_of, read_record, state, write_record
 from badgrad.press.execute import Runner
 from badgrad.press.fingerprint import fingerprint

@@ -9,11 +9,12 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from badgrad.press.book import load_yaml
+from pydantic.dataclasses import dataclass
+
+from badgrad.catalogue.book import NO_OTHER_KEYS, load_yaml, validated
 from badgrad.records.errors import BookError
 from badgrad.records.files import read_text
 from badgrad.records.home import PACKAGE
@@ -21,7 +22,7 @@ from badgrad.records.home import PACKAGE
 UV = [sys.executable, "-m", "uv"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=NO_OTHER_KEYS)
 class Environment:
     name: str
     python: str
@@ -104,8 +105,6 @@ class Environment:
 
 def read_environment(folder: Path, name: str) -> Environment:
     path = folder / f"{name}.yml"
-    fields = load_yaml(read_text(path), path.name)
-    shape = {key: type(value) for key, value in fields.items()}
-    if shape != {"python": str, "packages": list, "size": str}:
-        raise BookError(f"{path.name} needs python (in quotes), packages (a list) and size.")
-    return Environment(name, **fields)
+    return validated(
+        Environment, load_yaml(read_text(path), path.name) | {"name": name}, path.name
+    )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import nbformat
 from nbformat import NotebookNode
 
-from badgrad.press.book import Chapter
+from badgrad.catalogue.book import Chapter
 from badgrad.press.fingerprint import fingerprint
 from badgrad.press.notebooks import code_cells, generate
 from badgrad.records.errors import BookError

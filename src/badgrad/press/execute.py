@@ -10,7 +10,7 @@ import papermill
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 
-from badgrad.press.book import Chapter
+from badgrad.catalogue.book import Chapter
 from badgrad.press.fingerprint import run_key
 from badgrad.press.kernels import OwnKernelManager
 from badgrad.press.notebooks import code_cells, generate

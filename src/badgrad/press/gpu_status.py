@@ -4,7 +4,7 @@ import html
 import json
 from collections.abc import Iterable
 
-from badgrad.press.book import Book
+from badgrad.catalogue.book import Book
 from badgrad.press.evidence import read_record, state
 from badgrad.press.notebooks import generate
 from badgrad.records.files import read_text

@@ -12,8 +12,8 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
+from badgrad.catalogue.book import Book, Chapter
 from badgrad.press.addresses import Addresses
-from badgrad.press.book import Book, Chapter
 from badgrad.press.notebooks import code_cells, generate, tags
 
 _LINK = re.compile(r"\[([^\[\]]*)\]\(([\w./-]+\.(?:md|py))(#[^)\s]*)?\)")

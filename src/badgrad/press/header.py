@@ -6,8 +6,8 @@ import re
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
-from badgrad.press.book import REPRODUCTIONS, Chapter
-from badgrad.press.repro import script_link, script_module, script_path
+from badgrad.catalogue.book import REPRODUCTIONS, Chapter
+from badgrad.catalogue.repro import script_link, script_module, script_path
 from badgrad.records.errors import BookError
 from badgrad.records.files import read_text
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from badgrad.press.book import Book, Chapter
-from badgrad.press.catalogue import Cause, Error, read_catalogue
+from badgrad.catalogue.book import Book, Chapter
+from badgrad.catalogue.errors import Cause, Error, read_catalogue
 from badgrad.press.evidence import read_record, state
 from badgrad.press.gpu_status import gpu_status
 from badgrad.press.notebooks import generate

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from badgrad.press.book import Book, Chapter
+from badgrad.catalogue.book import Book, Chapter
 from badgrad.press.handout import notebook_text
 from badgrad.records.files import write_whole
 

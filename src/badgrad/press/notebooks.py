@@ -9,7 +9,7 @@ import jupytext
 import nbformat
 from nbformat import NotebookNode
 
-from badgrad.press.book import Chapter, split_source
+from badgrad.catalogue.book import Chapter, split_source
 from badgrad.press.header import insert_header
 from badgrad.press.inline import Inliner, in_short_cells
 from badgrad.press.pinned import recorded_results

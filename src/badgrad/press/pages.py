@@ -8,8 +8,8 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode
 
+from badgrad.catalogue.book import Chapter
 from badgrad.press.addresses import Addresses
-from badgrad.press.book import Chapter
 from badgrad.press.evidence import Record, machine_of, state
 from badgrad.press.execute import failure_of
 from badgrad.press.notebooks import code_cells, generate, tags

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from badgrad.press.book import Chapter
+from badgrad.catalogue.book import Chapter
 from badgrad.press.environments import Environment, read_environment
 from badgrad.records.reach import Reach
 from badgrad.records.storage import FORMAT, damaged, load_record, store_record, today

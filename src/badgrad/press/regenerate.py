@@ -2,7 +2,7 @@
 
 import sys
 
-from badgrad.press.book import Book
+from badgrad.catalogue.book import Book
 from badgrad.press.handout import notebook_text
 from badgrad.press.index import write_lists
 from badgrad.records.errors import BookError

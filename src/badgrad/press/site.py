@@ -9,7 +9,7 @@ from pathlib import Path
 
 import nbformat
 
-from badgrad.press.book import Book
+from badgrad.catalogue.book import Book
 from badgrad.press.evidence import read_record
 from badgrad.press.execute import Runner, failure_of
 from badgrad.press.handout import download_text

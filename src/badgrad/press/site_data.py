@@ -1,19 +1,23 @@
 """What the site's scripts need to know: the catalogue of errors, and the pages to search."""
 
 import json
-import re
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from badgrad.press import diagnosis, logs
-from badgrad.press.book import Book, Chapter, load_yaml
-from badgrad.press.catalogue import KINDS, read_catalogue
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from mdit_py_plugins.front_matter import front_matter_plugin
+
+from badgrad.catalogue import diagnosis, logs
+from badgrad.catalogue.book import Book, Chapter, load_yaml
+from badgrad.catalogue.errors import KINDS, read_catalogue
+from badgrad.press.index import GENERATED
 from badgrad.records.errors import BookError
 from badgrad.records.files import read_text
 
-_FENCED = re.compile(r"(?ms)^(`{3,}).*?^\1 *$")
-_HEADER = re.compile(r"(?s)\A\s*---.*?\n--- *\n")
+_MARKDOWN = MarkdownIt().enable("table").use(front_matter_plugin)
 
 
 def errors_script(book: Book) -> str:
@@ -64,18 +68,17 @@ def pages_script(book: Book) -> str:
 
 
 def _entry(book: Book, page: Path, chapter: Chapter | None) -> dict[str, Any]:
-    text = _FENCED.sub("", _HEADER.sub("", read_text(page)))
-    text = re.sub(r"(?s)<!-- Generated.*?End of generated text. -->", "", text)
-    text = re.sub(r"\[([^\]]*)\]\([^)]*\)", r"\1", text).replace("**", "")
-    headings = re.findall(r"(?m)^#+ (.*)", text)
+    tokens = _MARKDOWN.parse(GENERATED.sub(r"\1\3", read_text(page)))
+    blocks = [(a, _plain(b)) for a, b in pairwise(tokens) if b.type == "inline"]
+    headings = [text for opening, text in blocks if opening.type == "heading_open"]
+    paragraphs = [text for opening, text in blocks if opening.tag == "p" and not opening.level]
     title = chapter.title if chapter else next(iter(headings), page.stem)
-    paragraphs = [" ".join(p.split()) for p in text.split("\n\n") if re.match(r"\s*[\w`]", p)]
     entry = {
         "address": _address(book, page),
         "title": title,
         "label": title,
         "headings": " ".join(headings),
-        "text": " ".join(text.split()),
+        "text": " ".join(text for _, text in blocks),
         "shown": paragraphs[:1],
     }
     if chapter is None or chapter.kind != "case":
@@ -85,6 +88,14 @@ def _entry(book: Book, page: Path, chapter: Chapter | None) -> dict[str, Any]:
         "errors": " ".join(chapter.errors),
         "shown": [*chapter.symptoms[:1], f"Quick fix: {chapter.quick_fix}"],
     }
+
+
+def _plain(inline: Token) -> str:
+    """Code keeps its backticks, which search.js turns into markup."""
+    forms = {"text": "{}", "code_inline": "`{}`", "softbreak": " ", "hardbreak": " "}
+    return "".join(
+        forms.get(part.type, "").format(part.content) for part in inline.children or ()
+    )
 
 
 def _address(book: Book, page: Path) -> str:

@@ -6,19 +6,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from badgrad.press.book import Book
+from badgrad.catalogue.book import Book
 from badgrad.records import home
 from badgrad.records.errors import BookError
 
 # A wheel carries these beside the book, so an installed package can build itself again.
-_FILES = [
-    "pyproject.toml",
-    "README.md",
-    "LICENSE",
-    "requirements.txt",
-    "_config.yml",
-    "_toc.yml",
-]
+_FILES = "pyproject.toml", "README.md", "LICENSE", "requirements.txt", "_config.yml", "_toc.yml"
 
 
 def publish_wheel(book: Book, site: Path) -> None:

@@ -1,1 +1,1 @@
-"""Private. Stored results: their format and place, the code and the hardware behind them."""
+"""Stored results: their format and place, the code and the hardware behind them."""

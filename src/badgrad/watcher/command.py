@@ -8,12 +8,13 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from types import FrameType, ModuleType, TracebackType
 from typing import Any
 
-from badgrad.watcher.hooks import Enough
+from badgrad.watcher.hooks import StepLimitReached
 from badgrad.watcher.rule import Rule, Run
 from badgrad.watcher.rules.comparison import Comparison
 from badgrad.watcher.saved_runs import read_steps
@@ -24,15 +25,15 @@ WATCHER = str(Path(__file__).parent) + os.sep
 
 def watch_script(args: Namespace) -> int:
     try:
-        extra = prepare(args)
+        session = Watch(args.steps, prepare(args), args.expect)
     except (OSError, ValueError) as error:
         print(f"badgrad: {error}", file=sys.stderr)
         return 1
-    session, process = Watch(args.steps, extra), os.getpid()
+    process = os.getpid()
 
     def terminated(number: int, _: FrameType | None) -> None:
         if os.getpid() == process:  # And not a worker that was forked from it.
-            session.__exit__(Enough, None, None)
+            session.__exit__(StepLimitReached, None, None)
             conclude(session, args.json, cut_short=True)
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
@@ -44,7 +45,7 @@ def watch_script(args: Namespace) -> int:
     sys.path[0] = str(Path(args.script).resolve().parent)
     failure: BaseException | None = None
     try:
-        with suppress(Enough), session:
+        with suppress(StepLimitReached), session:
             run_as_main(Path(args.script).absolute())
     except SystemExit as error:
         failure = error if error.code else None
@@ -55,9 +56,7 @@ def watch_script(args: Namespace) -> int:
     finally:
         if os.getpid() == process:
             conclude(session, args.json, cut_short=failure is not None)
-    if isinstance(
-        failure, KeyboardInterrupt
-    ):  # Python ends by the signal, so a shell stops too.
+    if isinstance(failure, KeyboardInterrupt):  # Python ends by the signal, so a shell stops.
         sys.stdout.flush()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
@@ -87,7 +86,7 @@ def prepare(args: Namespace) -> list[Callable[[Run], Rule]]:
             raise ValueError(f"Cannot write {path}: name a file in a folder that exists.")
     if args.against:
         next(read_steps(args.against), None)
-    return [partial(Comparison, args.save, args.against)] * bool(args.save or args.against)
+    return [partial(Comparison, args.save, args.against)] if args.save or args.against else []
 
 
 def without_our_frames(error: BaseException) -> BaseException:
@@ -115,10 +114,10 @@ def conclude(session: Watch, path: Path | None, cut_short: bool) -> None:
         Path(file.name).chmod(0o644)
         Path(file.name).replace(path)
     if (cut_short or ended in (None, ranks.size)) and ranks.is_first("report"):
-        print(session.report._summary(), file=sys.stderr, flush=True)
+        print(session.report.summary(), file=sys.stderr, flush=True)
 
 
 def as_json(session: Watch) -> dict[str, Any]:
     report = session.report
-    findings: list[Any] = report.findings
-    return {"findings": [f.as_json() for f in findings], "not_checked": report.not_checked}
+    findings = [asdict(finding) for finding in report.findings]
+    return {"findings": findings, "not_checked": report.not_checked, "passed": report.passed}

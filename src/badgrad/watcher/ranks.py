@@ -8,7 +8,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from badgrad.watcher.private import default_store
+from badgrad.measure.internals import default_store
 
 
 class Ranks:

@@ -2,38 +2,33 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import ref
 
 import torch
 from torch import Tensor
 
-from badgrad.watcher.private import largest_magnitudes, local, version
+from badgrad.measure.internals import largest_magnitudes, local_values, version
+from badgrad.measure.nested import first_children, tensors_in
 
 SAMPLE = 256
 HALVES = torch.float16, torch.bfloat16
 
 
-def tensors(value: Any, depth: int = 3) -> Iterator[Tensor]:
-    """The tensors in a module's arguments or result."""
-    if isinstance(value, Tensor):
-        yield value
-    elif depth and isinstance(value, tuple | list | Mapping):
-        items = value.values() if isinstance(value, Mapping) else value
-        for _, item in zip(range(16), items, strict=False):
-            yield from tensors(item, depth - 1)
+def tensors(value: Any) -> list[Tensor]:
+    return tensors_in(value, first_children)
 
 
 def floats(tensor: Tensor | None) -> Tensor | None:
-    values = None if tensor is None else local(tensor)
+    values = None if tensor is None else local_values(tensor)
     usable = values is not None and values.is_floating_point() and values.element_size() > 1
     return values if usable else None
 
 
 def sample(tensor: Tensor | None) -> Tensor:
     """A copy of some elements, the same ones each time. It is empty if none can be read."""
-    values = None if tensor is None else local(tensor)
+    values = None if tensor is None else local_values(tensor)
     if values is None or values.is_complex():
         return torch.zeros(0, dtype=torch.float64, device="cpu")
     spread = values.reshape(-1)[:: values.numel() // SAMPLE | 1]
@@ -44,9 +39,10 @@ def same(one: Tensor, other: Tensor) -> bool:
     return one.shape == other.shape and bool(((one == other) | one.isnan()).all())
 
 
-def fingerprint(value: Any) -> int:
-    """Equal for equal values, in any process."""
-    return hash(tuple(x for t in tensors(value) for x in sample(t).nan_to_num().tolist()))
+def fingerprint(value: Any) -> int | None:
+    """Equal for equal values, in any process. None if it holds nothing that can be read."""
+    values = tuple(x for t in tensors(value) for x in sample(t).nan_to_num().tolist())
+    return hash(values) if values else None
 
 
 def total(values: Tensor) -> Tensor:
@@ -97,7 +93,7 @@ def length(many: Iterable[Tensor | None]) -> float:
     return float(sum(float(values.float().norm()) ** 2 for values in found) ** 0.5)
 
 
-class Later:
+class DelayedReadings:
     """Hands scalars to a function once they have reached the host, in the order given."""
 
     def __init__(self) -> None:
@@ -115,10 +111,8 @@ class Later:
                 events.append(torch.cuda.current_stream(device).record_event())
 
         def values() -> list[float]:
-            found = {
-                i: v for at, copy in copies for i, v in zip(at, copy.tolist(), strict=True)
-            }
-            return [found[index] for index in range(len(found))]
+            pairs = (p for at, copy in copies for p in zip(at, copy.tolist(), strict=True))
+            return [value for _, value in sorted(pairs)]
 
         self.queue.append((values, events, then))
 

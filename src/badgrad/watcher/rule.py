@@ -1,7 +1,7 @@
 """What is known of the run, and the events of it that a rule may listen to."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.watcher.findings import RunFinding
+from badgrad.measure.ambient import modules_of
+from badgrad.measure.internals import own_parameters
+from badgrad.report import RuleFinding, Verdict
 from badgrad.watcher.names import name_of
-from badgrad.watcher.private import own_parameters
 from badgrad.watcher.ranks import Ranks
 
 FIRST_STEPS, PERIOD, BURST = 12, 64, 4
@@ -40,15 +41,15 @@ class CallStack(threading.local):
 
 @dataclass
 class Run:
-    report: Callable[[RunFinding], None]
+    report: Callable[[RuleFinding], None]
     ranks: Ranks
     step: int = 1  # The one under way. Several optimizers that take turns share a step.
     start: int = 1  # The step at which the latest training began, with a new optimizer.
     stack: CallStack = field(default_factory=CallStack)
     modules: dict[int, ref[nn.Module]] = field(default_factory=dict)  # Of models that have run.
+    optimizers: WeakIdKeyDictionary = field(default_factory=WeakIdKeyDictionary)  # As a set.
     steps_of: WeakIdKeyDictionary = field(default_factory=WeakIdKeyDictionary)
     scaler: Any = None  # The GradScaler whose scale the latest gradients carry.
-    notes: dict[str, str] = field(default_factory=dict)
 
     @property
     def calls(self) -> list[Call]:
@@ -56,28 +57,33 @@ class Run:
         return self.stack.calls
 
     @property
-    def closely(self) -> bool:
+    def reads_values(self) -> bool:
         """Whether rules may read values now, which on a GPU means waiting for it."""
         return self.step < self.start + FIRST_STEPS or self.step % PERIOD < BURST
 
     def weights(self) -> list[Tensor]:
         modules = [reference() for reference in list(self.modules.values())]
-        return list(
-            {id(w): w for m in modules if m is not None for w in own_parameters(m)}.values()
-        )
+        return distinct(w for m in modules if m is not None for w in own_parameters(m))
+
+    def all_weights(self) -> list[Tensor]:
+        """With those of modules that are never seen to run, as in compiled code."""
+        return distinct([*self.weights(), *held_by(*self.optimizers)])
 
     def meet(self, model: nn.Module) -> None:
-        for module in () if self.knows(model) else model.modules():
-            self.modules.setdefault(
-                id(module), ref(module, partial(self.modules.pop, id(module)))
-            )
+        for module in () if self.knows(model) else modules_of(model):
+            forget = partial(self.modules.pop, id(module))
+            self.modules.setdefault(id(module), ref(module, forget))
 
     def knows(self, module: nn.Module | None) -> bool:
         return id(module) in self.modules
 
 
-def held_by(optimizer: Optimizer) -> list[Tensor]:
-    return [weight for group in optimizer.param_groups for weight in group["params"]]
+def distinct(weights: Iterable[Tensor]) -> list[Tensor]:
+    return list({id(weight): weight for weight in weights}.values())
+
+
+def held_by(*optimizers: Optimizer) -> list[Tensor]:
+    return [w for each in optimizers for group in each.param_groups for w in group["params"]]
 
 
 def rate_of(optimizer: Optimizer) -> float:
@@ -90,10 +96,14 @@ class Rule:
 
     name: ClassVar[str]
     chapter: ClassVar[str | None] = None
-    untried = "no optimizer took enough steps"  # A rule empties this once it could have failed.
+    lacks: ClassVar[str]  # True for as long as the rule has neither passed nor found anything.
 
     def __init__(self, run: Run) -> None:
-        self.run, self.done = run, False
+        self.run, self.verdict, self.done = run, Verdict(self.lacks), False
+        self.set_up()
+
+    def set_up(self) -> None:
+        """Make whatever the rule keeps between events."""
 
     def found(
         self,
@@ -103,14 +113,11 @@ class Rule:
         step: int | None = None,
     ) -> None:
         if not self.done:
-            self.done, self.untried = True, ""
+            self.done = True
             where = where if isinstance(where, str) else name_of(where)
             step, chapter = step or self.run.step, chapter or self.chapter
-            self.run.report(RunFinding.of(self.name, where, step, chapter, message))
-
-    def note(self, text: str) -> None:
-        """For what sound training may do too."""
-        self.run.notes[self.name] = text
+            self.verdict.findings.append(RuleFinding(self.name, where, step, chapter, message))
+            self.run.report(self.verdict.findings[-1])
 
     def close(self) -> None:
         """Give back whatever the rule holds, even if it was switched off."""
@@ -120,7 +127,7 @@ class Rule:
     def optimizer_loads(self, optimizer: Optimizer, state: dict[str, Any]) -> None: ...
     def fetched(self, iterator: Any, batch: Any) -> None: ...
     def model_begins(self, call: Call) -> None: ...
-    def forward_begins(self, call: Call) -> None: ...  # Only while the run is read closely.
+    def forward_begins(self, call: Call) -> None: ...  # Only while `run.reads_values`.
     def forward_ends(self, call: Call, inputs: Any, output: Any) -> None: ...
     def model_ends(self, call: Call, inputs: Any, output: Any) -> None: ...
     def casts_cleared(self) -> None: ...
@@ -135,6 +142,6 @@ class Rule:
     def run_ends(self, completed: bool) -> None: ...
 
 
-def some(things: list[Any]) -> str:
+def how_many(things: list[Any]) -> str:
     """For a finding that names the first of several parameters."""
-    return f" This holds for {len(things)} parameters in all." * (len(things) > 1)
+    return f" This holds for {len(things)} parameters in all." if len(things) > 1 else ""

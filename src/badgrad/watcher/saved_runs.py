@@ -1,6 +1,7 @@
 """The file of `--save`: a line of JSON that gives the format, and then one for each step.
 
-A step maps a label, such as `output of layers.0.mlp`, to `[elements, L2 norm, sum]`.
+A step's `readings` map a label, such as `output of layers.0`, to `[elements, L2 norm, sum]`.
+Its `sketches`, which a file may lack, map the same labels to sums with random signs.
 """
 
 import json

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from badgrad.checker.state import is_stock
+from badgrad.measure.ambient import is_stock
+from badgrad.measure.internals import own_parameters
 from badgrad.watcher.names import name_of
-from badgrad.watcher.private import own_parameters
 from badgrad.watcher.readings import Totals, floats, is_known_finite, tensors, totals
 from badgrad.watcher.rule import Call
 
@@ -37,25 +37,15 @@ def marks_of(calls: list[Call], inputs: Any, output: Any, sums: Totals) -> list[
     """Inputs matter only beside a bad output. On a GPU, asking for that would mean a wait."""
     module, outer = calls[-1].module, calls[-2].module if len(calls) > 1 else None
     # Half of all calls. In a wide format it makes no NaN, short of a bad weight or a blow-up.
-    if (
-        type(module) is nn.Linear
-        and outer is not None
-        and getattr(output, "dtype", None) in WIDE
-    ):
+    is_wide = getattr(output, "dtype", None) in WIDE
+    if type(module) is nn.Linear and outer is not None and is_wide:
         return [Mark(module, outer, True, output.dtype, output.requires_grad, None)]
 
     def marks(value: Any, is_output: bool) -> list[Mark]:
         return [
-            Mark(
-                module,
-                outer,
-                is_output,
-                tensor.dtype,
-                tensor.requires_grad,
-                sums.of(tensor, values, is_output),
-            )
-            for tensor in tensors(value)
-            if (values := floats(tensor)) is not None
+            Mark(module, outer, is_output, t.dtype, t.requires_grad, sums.of(t, v, is_output))
+            for t in tensors(value)
+            if (v := floats(t)) is not None
         ]
 
     left = marks(output, is_output=True)

@@ -8,8 +8,8 @@ import transformers
 from liger_kernel.transformers import LigerRMSNorm
 
 from badgrad.chapters.shared_grad_output.liger_models import GLM_PARTS, ONLY_NORMS
+from badgrad.measure.interpreter import like_a_gpu
 from badgrad.reader.expect import relative_error
-from badgrad.reader.liger import runnable_on
 from quick_fixes import blocks
 from support import DEVICE
 
@@ -18,7 +18,7 @@ loop, callback, constructor = blocks("shared-grad-output")
 
 @pytest.fixture(autouse=True)
 def liger_runs():
-    with runnable_on(DEVICE):
+    with like_a_gpu():
         yield
 
 

@@ -4,7 +4,7 @@ import torch
 from torch.autograd.graph import saved_tensors_hooks
 
 from badgrad.chapters.swiglu_checkpoint_amp.checkpoint_trace import Trace
-from badgrad.reader.guards import below_autograd, excluded_keys
+from badgrad.measure.internals import below_autograd, excluded_keys
 from support import DEVICE
 
 

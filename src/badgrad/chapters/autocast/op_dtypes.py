@@ -9,7 +9,8 @@ import torch
 # Private, but the only way to have a CUDA tensor without a GPU.
 from torch._subclasses import FakeTensorMode
 
-from badgrad.measure.ops import Call, OpRecorder, tensors_in
+from badgrad.measure.nested import tensors_in
+from badgrad.measure.ops import Call, OpRecorder
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from triton.runtime.interpreter import InterpretedFunction
 import badgrad
 from badgrad.bench.ops.fine_tune import OPTIMIZER, empty_llama, liger
 from badgrad.bench.results import OURS, Case
-from badgrad.fixes.memory_estimate import MemoryEstimate
+from badgrad.estimator.memory_estimate import MemoryEstimate
 
 CHANGES: dict[str, Any] = {OURS: badgrad.patch, "Liger": liger, "stock": lambda model: model}
 

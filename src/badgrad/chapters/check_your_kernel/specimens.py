@@ -5,6 +5,7 @@ Writes through `.data` stand for a kernel's raw pointer: neither moves a version
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -308,7 +309,9 @@ def sum_kept_in_half_precision(faulty: bool) -> Code:
     return saving(total, lambda grad, x: grad.expand_as(x)), (values,)
 
 
-def doubling_op(name: str, fake: Callable[[Tensor], Tensor] | None) -> Code:
+# Once for each name. torch 2.13 can crash when an op's earlier definition is garbage collected.
+@cache
+def doubling_op(name: str, fake: Callable[[Tensor], Tensor] | None) -> Callable[..., Tensor]:
     def double(x: Tensor) -> Tensor:
         return (2 * x).T.contiguous().T
 
@@ -316,7 +319,11 @@ def doubling_op(name: str, fake: Callable[[Tensor], Tensor] | None) -> Code:
     op.register_autograd(lambda ctx, grad: 2 * grad)
     if fake:
         op.register_fake(fake)
-    return op, (leaf(4, 6),)
+    return op
+
+
+def row_major(x: Tensor) -> Tensor:
+    return x.new_empty(x.shape)
 
 
 def column_major(x: Tensor) -> Tensor:
@@ -325,11 +332,10 @@ def column_major(x: Tensor) -> Tensor:
 
 @specimen
 def op_without_a_fake(faulty: bool) -> Code:
-    return doubling_op(f"fakeless_{faulty}", None if faulty else column_major)
+    return doubling_op(f"fakeless_{faulty}", None if faulty else column_major), (leaf(4, 6),)
 
 
 @specimen
 def fake_with_the_wrong_strides(faulty: bool) -> Code:
-    return doubling_op(
-        f"strided_{faulty}", (lambda x: x.new_empty(x.shape)) if faulty else column_major
-    )
+    op = doubling_op(f"strided_{faulty}", row_major if faulty else column_major)
+    return op, (leaf(4, 6),)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from badgrad.fixes.simulation import Moment
+from badgrad.estimator.simulation import Moment
 from badgrad.reader.figures.style import INK, MUTED, PALE, RIGHT, WRONG, WRONG_PALE, figure
 from badgrad.reader.recomputation import Output
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
-from badgrad.fixes.fake_copies import Twins
-from badgrad.fixes.simulation import fake_tensors
+from badgrad.estimator.fake_copies import Twins
+from badgrad.estimator.simulation import fake_tensors
 from badgrad.reader.llama3 import Llama, Shape, next_token_loss
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.checkpoint import CheckpointError, checkpoint
 
-from badgrad.reader.guards import excluded_keys
+from badgrad.measure.internals import excluded_keys
 
 
 class Event(TypedDict):

@@ -1,9 +1,9 @@
-"""The probes, cheap ones first. Each is a function of a `Lab`."""
+"""The probes, cheap ones first. Each is a function of a `Baseline`."""
 
 from collections.abc import Callable, Sequence
 
 from badgrad.checker import variants
-from badgrad.checker.lab import Lab
+from badgrad.checker.baseline import Baseline
 from badgrad.checker.probes import (
     compilation,
     dead_weights,
@@ -15,6 +15,7 @@ from badgrad.checker.probes import (
     memory,
     precision,
     promises,
+    ragged,
     recomputation,
     second_order,
     shapes,
@@ -22,7 +23,7 @@ from badgrad.checker.probes import (
 )
 from badgrad.checker.probes.reference import reference
 
-PROBES: dict[str, Callable[[Lab], None]] = {
+PROBES: dict[str, Callable[[Baseline], None]] = {
     "uninitialised": memory.uninitialised,  # First: what it finds would disturb the others.
     "finite": extremes.finite,
     "reference": reference,
@@ -59,7 +60,7 @@ PROBES: dict[str, Callable[[Lab], None]] = {
     "new_shape": shapes.new_shape,
     "autocast": precision.autocast,
     "low_precision": precision.low_precision,
-    "ragged": shapes.ragged,
+    "ragged": ragged.ragged,
     "compile": compilation.compiled,
 }
 GIVEN = ["reference", "causal", "independent", "segments"]  # These need an argument of `check`.

@@ -2,11 +2,12 @@
 
 import math
 
+from badgrad.checker.baseline import Baseline, UndecidedError
 from badgrad.checker.differences import Differences, Slope
 from badgrad.checker.influence import STEPPED
-from badgrad.checker.lab import Lab, NotCheckedError
-from badgrad.checker.subject import GRADIENT
-from badgrad.checker.tensors import is_real, norm, rms, wide
+from badgrad.checker.subject import GRADIENT, outputs_of
+from badgrad.checker.tensors import as_float64, is_real, norm, rms
+from badgrad.report import first_few
 
 CAUSE = (
     "Backward is not the derivative of forward: a wrong formula, an incoming gradient treated "
@@ -33,34 +34,34 @@ def is_blurred(differences: Differences, slopes: list[Slope]) -> bool:
 
 def judge(differences: Differences, group: list[str]) -> None:
     """Report a disagreement that holds at three step sizes, and that no estimator explains."""
-    lab = differences.lab
+    base = differences.base
     slopes = [differences.slope(group, aligned) for aligned in (True, False)]
     wrong = next((slope for slope in slopes if slope.disagrees), None)
     if wrong is None and not is_blurred(differences, slopes):
-        lab.count({GRADIENT + name: differences.gradient(name) for name in group})
+        base.count({GRADIENT + name: differences.gradient(name) for name in group})
         return
     if not differences.cut and (estimators := slopes[0].estimators):
         judge(differences.without(estimators), group)  # A fault beside one must still be found.
-        raise NotCheckedError(ESTIMATOR)
+        raise UndecidedError(ESTIMATOR)
     if wrong is None:
-        raise NotCheckedError(ROUGH)
-    stepped = any(lab.reaches(STEPPED, name) for name in differences.outputs)
+        raise UndecidedError(ROUGH)
+    stepped = any(base.reaches(STEPPED, name) for name in differences.outputs)
     if wrong.measured == 0 or (stepped and differences.centre.reads_data):
-        raise NotCheckedError(ESTIMATOR)
-    if any("ctc_loss" in op for op in lab.ops):
-        raise NotCheckedError("PyTorch's CTC loss has a true gradient only through log_softmax")
+        raise UndecidedError(ESTIMATOR)
+    if any("ctc_loss" in op for op in base.ops):
+        raise UndecidedError("PyTorch's CTC loss has a true gradient only through log_softmax")
     for stretch in 0.3, 3.0:
         other = differences.slope(group, wrong.aligned, stretch)
         if not abs(other.measured - wrong.measured) < wrong.gap / 3:
-            raise NotCheckedError(ROUGH)
+            raise UndecidedError(ROUGH)
     while len(group) > 1:
         half = group[: len(group) // 2]
         group = half if differences.slope(half, wrong.aligned).disagrees else group[len(half) :]
     name = GRADIENT + group[0]
-    if lab.plain[name] is None:
-        lab.found({name: wrong.gap / wrong.size}, MISSING, "frozen-input-checkpoint")
+    if base.plain[name] is None:
+        base.found({name: wrong.gap / wrong.size}, MISSING, "frozen-input-checkpoint")
     else:
-        lab.found({name: wrong.gap / wrong.size}, CAUSE)
+        base.found({name: wrong.gap / wrong.size}, CAUSE)
 
 
 def in_groups(names: list[str], count: int) -> list[list[str]]:
@@ -70,45 +71,39 @@ def in_groups(names: list[str], count: int) -> list[list[str]]:
     return [group for group in groups if group]
 
 
-def derivative(lab: Lab) -> None:
-    subject = lab.subject
-    trained = {n: t for n, t in (subject.values | subject.weights).items() if t.requires_grad}
+def derivative(base: Baseline) -> None:
+    subject = base.subject
+    trained = subject.needing_gradients()
     if not trained:
-        raise NotCheckedError("no argument or parameter requires a gradient")
-    names = [
-        name for name, tensor in trained.items() if is_real(tensor) and not tensor.is_sparse
-    ]
+        raise UndecidedError("no argument or parameter requires a gradient")
+    names = [name for name, t in trained.items() if is_real(t) and not t.is_sparse]
     if len(names) < len(trained):
-        lab.skip("complex, sparse and FP8 tensors are not differenced")
-    if not lab.variation:
-        non_finite_gradients(lab)
-    cut = [name for name in names if lab.plain[GRADIENT + name] is None]
+        base.give_up("complex, sparse and FP8 tensors are not differenced")
+    if not base.variation:
+        non_finite_gradients(base)
+    cut = [name for name in names if base.plain[GRADIENT + name] is None]
     rest = [name for name in names if name not in cut]
     # A large gradient would drown a small one, but only a backward of their own can be wrong.
     alone = [name for name in rest if name in subject.values][:8]
     weights = [name for name in rest if name not in alone]
-    groups = [[name] for name in alone] + in_groups(weights, 16 if lab.has_own_backward else 3)
-    first, others = lab.differentiable[:3], lab.differentiable[3:]
+    groups = [[name] for name in alone] + in_groups(weights, 16 if base.has_own_backward else 3)
+    first, others = base.differentiable[:3], base.differentiable[3:]
     jobs = [(outputs, groups) for outputs in [*([name] for name in first), others] if outputs]
     # An output without a gradient is a metric, unless it is all that a tensor feeds.
-    floats = [
-        n for n, t in lab.plain.items() if GRADIENT not in n and t is not None and is_real(t)
-    ]
+    floats = [name for name, output in outputs_of(base.plain).items() if is_real(output)]
     for outputs, chosen in ([(floats, [cut])] if cut and floats else []) + jobs:
-        differences = Differences(lab, outputs)
+        differences = Differences(base, outputs)
         for group in chosen:
-            with lab.trying(
-                f"finite differences in {group[0]}{' and others' * (len(group) > 1)}"
-            ):
+            with base.trying(f"finite differences in {first_few(group)}"):
                 judge(differences, group)
-            if lab.ledger.is_settled():
+            if base.ledger.is_settled():
                 return  # One wrong backward spoils every gradient before it.
 
 
-def non_finite_gradients(lab: Lab) -> None:
-    results = {name: wide(t) for name, t in lab.plain.items() if t is not None}
-    if all(results[name].isfinite().all() for name in lab.differentiable):
+def non_finite_gradients(base: Baseline) -> None:
+    results = {name: as_float64(t) for name, t in base.plain.items() if t is not None}
+    if all(results[name].isfinite().all() for name in base.differentiable):
         broken = [n for n, t in results.items() if GRADIENT in n and not t.isfinite().all()]
         cause = "0 * inf or 0 / 0 in backward, as in the unused branch of torch.where."
-        with lab.trying("a plain backward, from finite outputs"):
-            lab.found(dict.fromkeys(broken, math.inf), cause, "nan-through-masks")
+        with base.trying("a plain backward, from finite outputs"):
+            base.found(dict.fromkeys(broken, math.inf), cause, "nan-through-masks")

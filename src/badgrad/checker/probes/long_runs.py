@@ -7,48 +7,43 @@ import torch
 from torch import Tensor
 
 from badgrad.checker.accumulators import FLAG
-from badgrad.checker.lab import Lab, NotApplicableError
+from badgrad.checker.baseline import Baseline, NotApplicableError, UndecidedError
 from badgrad.checker.modes import Draws
-from badgrad.checker.nested import tensors_in
 from badgrad.checker.resizing import numbers
-from badgrad.checker.state import generators
-from badgrad.checker.subject import GRADIENT, Results, Subject, graph_nodes
+from badgrad.checker.subject import GRADIENT, Results, Subject, outputs_of
 from badgrad.checker.tensors import distance, is_dense
+from badgrad.measure.ambient import generators
+from badgrad.measure.graph import graph_nodes
 
+KEPT_GRAPH = re.compile("a second time|modified by an inplace")
 LOST = (
     "Backward replaces a gradient that it should add to, or adds it only for the first "
     "microbatch of a step."
 )
 
 
-def accumulation(lab: Lab) -> None:
-    subject = lab.subject
-    if not subject.weights or not lab.differentiable:
+def accumulation(base: Baseline) -> None:
+    subject = base.subject
+    if not subject.weights or not base.differentiable:
         raise NotApplicableError("the code has no trainable parameter")
-    if any(
-        re.search("first", name) and value is True for name, value in subject.kwargs.items()
-    ):
-        raise NotApplicableError("its arguments say that every microbatch is the first")
-    with lab.trying("three microbatches are accumulated"):
-        want = microbatches(lab, one_by_one=True)
-        lab.compare(microbatches(lab), want, cause=LOST)
-        if lab.has_own_backward and not any(
-            hasattr(w, "main_grad") for w in subject.weights.values()
-        ):
-            with lab.varying("three microbatches are accumulated into weight.main_grad"):
-                lab.compare(microbatches(lab, main_grad=True), want, cause=LOST)
+    with base.trying("three microbatches are accumulated"):
+        want = microbatches(base, one_by_one=True)
+        base.compare(microbatches(base), want, cause=LOST)
+        has_main_grad = any(hasattr(w, "main_grad") for w in subject.weights.values())
+        if base.has_own_backward and not has_main_grad:
+            with base.varying("three microbatches are accumulated into weight.main_grad"):
+                base.compare(microbatches(base, main_grad=True), want, cause=LOST)
 
 
-def microbatches(lab: Lab, one_by_one: bool = False, main_grad: bool = False) -> Results:
+def microbatches(base: Baseline, one_by_one: bool = False, main_grad: bool = False) -> Results:
     """The weights' summed gradients: as the code leaves them, or each read and added here."""
-    subject = lab.subject
+    subject = base.subject
     subject.reset()
     for weight in filter(is_dense, subject.weights.values()) if main_grad else ():
-        vars(weight).update(
-            {"main_grad": torch.zeros_like(weight, dtype=torch.float32), FLAG: False}
-        )
+        accumulator = torch.zeros_like(weight, dtype=torch.float32)
+        vars(weight).update({"main_grad": accumulator, FLAG: False})
     totals: Results = {GRADIENT + name: None for name in subject.weights}
-    for seed, values in enumerate([None, lab.other_values(), None]):
+    for seed, values in enumerate([None, base.other_values(), None]):
         forward = subject.forward(values, seed=seed)
         subject.backward(forward)
         taken = subject.take_gradients(forward) if one_by_one or seed == 2 else {}
@@ -58,12 +53,12 @@ def microbatches(lab: Lab, one_by_one: bool = False, main_grad: bool = False) ->
     return totals
 
 
-def kept_graph(lab: Lab) -> None:
-    subject = lab.subject
-    if not subject.state.modules or not lab.differentiable:
+def kept_graph(base: Baseline) -> None:
+    subject = base.subject
+    if not subject.state.modules or not base.differentiable:
         raise NotApplicableError("the code has no module that trains")
     cause = "State is updated from a tensor that has a graph. Detach it, or use no_grad."
-    with lab.trying("four training steps run in a row"):
+    with base.trying("four training steps run in a row"):
         subject.reset()
         sizes = []
         for step in range(4):
@@ -71,34 +66,28 @@ def kept_graph(lab: Lab) -> None:
             try:
                 subject.finish(forward)
             except RuntimeError as error:
-                if not step or not re.search(
-                    "a second time|modified by an inplace", str(error)
-                ):
+                if not step or not KEPT_GRAPH.search(str(error)):
                     raise
-                lab.crashed(f"backward of step {step + 1}", error, cause, "backward-twice")
+                base.crashed(f"backward of step {step + 1}", error, cause, "backward-twice")
                 return
-            sizes.append(
-                {name: len(graph_nodes(held)) for name, held in attributes(subject).items()}
-            )
-        lab.count(lab.plain)
-        growing = [
-            n for n, size in sizes[3].items() if size > sizes[2].get(n, 0) > sizes[1].get(n, 0)
-        ]
+            sizes.append({n: len(graph_nodes(held)) for n, held in attributes(subject).items()})
+        base.count(base.plain)
+        growing = [n for n in sizes[3] if sizes[3][n] > sizes[2].get(n, 0) > sizes[1].get(n, 0)]
         detail = "its graph grows with every step, and so does the memory in use"
-        lab.found(dict.fromkeys(growing, math.inf), cause, "backward-twice", detail)
+        base.found(dict.fromkeys(growing, math.inf), cause, "backward-twice", detail)
 
 
-def attributes(subject: Subject) -> dict[str, dict[str, Tensor]]:
+def attributes(subject: Subject) -> dict[str, object]:
     return {
-        "attribute " + f"{prefix}.{name}".lstrip("."): tensors_in(value, "")
+        "attribute " + f"{prefix}.{name}".lstrip("."): value
         for prefix, module in subject.state.modules.items()
         for name, value in (vars(module) | dict(module.named_buffers(recurse=False))).items()
         if name != "_buffers"
     }
 
 
-def random_state(lab: Lab) -> None:
-    subject = lab.subject
+def random_state(base: Baseline) -> None:
+    subject = base.subject
 
     def draws(seed: int | None, reset: bool = True) -> tuple[Draws, list[Tensor]]:
         if reset:
@@ -110,17 +99,15 @@ def random_state(lab: Lab) -> None:
     def alike(one: list[Tensor], other: list[Tensor]) -> bool:
         return len(one) == len(other) and not any(map(distance, one, other))
 
-    with lab.trying("forward runs twice, and after two seeds"):
+    with base.trying("forward runs twice, and after two seeds"):
         (seeded, after_one), (first, after_zero) = draws(1), draws(0)
         second = draws(None, reset=False)[0]
-        lab.count({name: t for name, t in lab.plain.items() if GRADIENT not in name})
-        if any(numbers((subject.args, subject.kwargs))) or not all(
-            tensor.ndim for tensor in subject.values.values()
-        ):
-            return  # The caller may be passing the seed.
+        base.count(outputs_of(base.plain))
         if any(map(torch.equal, after_one, after_zero)):
             cause = "The code seeds the global generator, so every step draws the same numbers."
-            lab.found({"the random state": math.inf}, cause, detail="it ends the same for both")
+            unless_given_a_seed(subject)
+            detail = "it ends the same for both"
+            base.found({"the random state": math.inf}, cause, detail=detail)
         elif sum(t.numel() for t in first.drawn) >= 32 and alike(first.drawn, second.drawn):
             subject.reset()
             subject.train(False)
@@ -128,12 +115,19 @@ def random_state(lab: Lab) -> None:
             if only_in_training or not alike(first.drawn, seeded.drawn):
                 cause = "Every step gets the same mask or noise: the generator never moves on."
                 detail = "both calls draw the same numbers"
-                lab.found({"output": math.inf}, cause, "recompute-dropout-mask", detail)
+                unless_given_a_seed(subject)
+                base.found({"output": math.inf}, cause, "recompute-dropout-mask", detail)
 
 
-def settings(lab: Lab) -> None:
+def unless_given_a_seed(subject: Subject) -> None:
+    scalars = (t for t in subject.values.values() if not t.ndim and not t.is_floating_point())
+    if [*numbers((subject.args, subject.kwargs)), *scalars]:
+        raise UndecidedError("its draws repeat, but an integer argument may be their seed")
+
+
+def settings(base: Baseline) -> None:
     """Every call so far was watched."""
-    lab.count({name: t for name, t in lab.plain.items() if GRADIENT not in name})
+    base.count(outputs_of(base.plain))
     cause = "The code changes a setting of the whole process, and does not put it back."
-    changed = dict.fromkeys(lab.subject.changed_settings, math.inf)
-    lab.found(changed, cause, detail="it differs after the call")
+    changed = dict.fromkeys(base.subject.changed_settings, math.inf)
+    base.found(changed, cause, detail="it differs after the call")

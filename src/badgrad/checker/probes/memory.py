@@ -7,9 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from badgrad.checker.lab import Lab, NotApplicableError, NotCheckedError
-from badgrad.checker.modes import DrawsInOrder, Fill, Roomy
-from badgrad.checker.private import version
+from badgrad.checker.baseline import Baseline, NotApplicableError, UndecidedError
+from badgrad.checker.modes import DrawsInOrder, Fill, OverAllocate
 from badgrad.checker.subject import GRADIENT, Tensors, copies
 from badgrad.checker.tensors import (
     dense_strides,
@@ -19,11 +18,12 @@ from badgrad.checker.tensors import (
     laid_out,
     relative,
 )
+from badgrad.measure.internals import version
 
 CHAPTER = "inplace-cross-entropy"
 RRELU = (
     "PyTorch's RReLU saves its slopes before it has drawn them, so it is not safe under "
-    "saved-tensor hooks or a non-reentrant checkpoint."
+    "saved-tensor hooks or a non-reentrant checkpoint"
 )
 LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
     "transposed": lambda t: laid_out(t, dense_strides(t.shape[::-1])[::-1]),
@@ -38,35 +38,36 @@ FORWARD_COPES = (
 )
 
 
-def uninitialised(lab: Lab) -> None:
-    subject = lab.subject
-    with lab.trying("torch.empty returns NaN"):
+def uninitialised(base: Baseline) -> None:
+    subject = base.subject
+    with base.trying("torch.empty returns NaN"):
         with Fill(poison=False):
             clean, again = subject.run(), subject.run()
         with Fill(poison=True):
             poisoned = subject.run()
-        lab.ledger.count(name for name, tensor in clean.items() if has_values(tensor))
+        if usable := [name for name, tensor in clean.items() if has_values(tensor)]:
+            base.verdict.passes(usable)
         # The plain runs saw arbitrary memory, so their noise is no measure here.
         errors = {name: relative(poisoned[name], want) for name, want in clean.items()}
-        if any(e > 10 * relative(again[n], clean[n]) + lab.floor(n) for n, e in errors.items()):
+        if any(errors[n] > 10 * relative(again[n], clean[n]) + base.floor(n) for n in errors):
             subject.zero_empty_memory = True
-            lab.calibrate()
+            base.calibrate()
             cause = "Part of an empty tensor is read or returned, but never written."
-            lab.compare(poisoned, cause=cause)
+            base.compare(poisoned, cause=cause)
 
 
-def bounds(lab: Lab) -> None:
-    subject, kernels = lab.subject, lab.subject.kernels
+def bounds(base: Baseline) -> None:
+    subject, kernels = base.subject, base.subject.kernels
     if not kernels.launches:
         raise NotApplicableError("the code launches no Triton kernel")
     if not kernels.interpreted:
-        raise NotCheckedError("only the interpreter shows addresses; use TRITON_INTERPRET=1")
+        raise UndecidedError("only the interpreter shows addresses; use TRITON_INTERPRET=1")
     kernels.strays.clear()
-    lab.count(subject.run(layout=torch.empty_like))  # With no room to spare, unlike other runs.
+    base.count(subject.run(layout=torch.empty_like))  # Unlike other runs, with no spare room.
     for stray in kernels.strays:
         cause = "A load or store has no mask, or an offset or a stride is wrong."
         detail = f"a {stray.access} of {stray.elements} elements falls outside the tensor"
-        lab.found({f"{stray.argument} of {stray.kernel}": math.inf}, cause, detail=detail)
+        base.found({f"{stray.argument} of {stray.kernel}": math.inf}, cause, detail=detail)
 
 
 class Witness:
@@ -85,111 +86,103 @@ class Witness:
         }
 
 
-def writes(lab: Lab) -> None:
-    subject, witnesses = lab.subject, []
+def writes(base: Baseline) -> None:
+    subject, witnesses = base.subject, []
     cause = "A kernel stores into memory that other ops may read, and autograd is not told."
 
     def watched(inputs: Tensors) -> Tensors:
         witnesses.append(Witness(inputs))
         return subject.call(inputs)
 
-    with lab.trying("forward overwrites it"):
-        subject.reset()
-        forward = subject.forward(call=watched)
-        lab.found(witnesses[0].written(), cause, CHAPTER)
-        lab.trigger = "backward overwrites it"
+    with base.trying("forward overwrites it"):
+        forward = subject.start(call=watched)
+        base.found(witnesses[0].written(), cause, CHAPTER)
+        base.trigger = "backward overwrites it"
         # A kernel may skip its write when the gradient is 1, or copy one that is not dense.
         upstream = subject.upstream(forward)
         incoming = Witness({f"gradient arriving at {n}": g for n, g in upstream.items()})
         visible = Witness(forward.outputs | forward.inputs | subject.weights)
         subject.backward(forward, upstream)
-        lab.found(visible.written(), cause, CHAPTER)
-        lab.count(visible.before | incoming.before)
+        base.found(visible.written(), cause, CHAPTER)
+        base.count(visible.before | incoming.before)
         shared = "Backward reuses its incoming gradient, which a residual branch also holds."
-        lab.found(incoming.written(declared_too=True), shared, "shared-grad-output")
-    if "rrelu_with_noise" in lab.ops:
-        lab.ledger.note(RRELU)
-    elif not lab.ledger.is_settled():
-        saved_tensors(lab, cause)
+        base.found(incoming.written(declared_too=True), shared, "shared-grad-output")
+    if "rrelu_with_noise" in base.ops:
+        base.give_up(RRELU)
+    elif not base.ledger.is_settled():
+        saved_tensors(base, cause)
 
 
-def saved_tensors(lab: Lab, cause: str) -> None:
-    subject = lab.subject
+def saved_tensors(base: Baseline, cause: str) -> None:
+    subject = base.subject
 
     def unpack(witness: Witness) -> Tensor:
         (tensor,) = witness.tensors.values()
         # Batch norm saves its running statistics, but does not use them in training.
         if all(tensor.data_ptr() != b.data_ptr() for b in subject.buffers().values()):
-            lab.found(witness.written(), cause, CHAPTER)
+            base.found(witness.written(), cause, CHAPTER)
         return tensor
 
     def pack(tensor: Tensor) -> Witness:
         return Witness({f"a saved tensor of shape {tuple(tensor.shape)}": tensor.detach()})
 
-    with lab.trying("it changes between being saved and being used"), Fill(poison=False):
+    with base.trying("it changes between being saved and being used"), Fill(poison=False):
         subject.reset()
         with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
             forward = subject.forward()
         subject.backward(forward)
 
 
-def late_edit(lab: Lab) -> None:
-    subject = lab.subject
+def late_edit(base: Baseline) -> None:
+    subject = base.subject
     cause = "Backward reads a tensor kept on ctx or self. Use ctx.save_for_backward."
     names = list(subject.values)
     # One at a time where possible, since one refusal would hide the rest.
-    for group in filter(None, [*([name] for name in names[:3]), names[3:], lab.differentiable]):
-        with lab.trying(f"{', '.join(group)} edited in place between forward and backward"):
-            subject.reset()
-            forward = subject.forward()
+    groups = [*([name] for name in names[:3]), names[3:], base.differentiable]
+    for group in filter(None, groups):
+        with base.trying(f"{', '.join(group)} edited in place between forward and backward"):
+            forward = subject.start()
             for name in group:
                 tensor = (forward.inputs | forward.outputs)[name].detach()
                 tensor.mul_(0.5) if is_real(tensor) else tensor.zero_()
             try:
                 subject.backward(forward)
             except RuntimeError:  # Autograd noticed, as it should.
-                lab.count(
-                    {
-                        name: lab.plain.get(GRADIENT + name, lab.plain.get(name))
-                        for name in group
-                    }
-                )
+                base.count({n: base.plain.get(GRADIENT + n, base.plain.get(n)) for n in group})
                 continue
-            lab.compare(subject.take_gradients(forward), cause=cause, chapter="saved-tensors")
+            base.compare(subject.take_gradients(forward), cause=cause, chapter="saved-tensors")
 
 
-def strides(lab: Lab) -> None:
-    subject = lab.subject
+def strides(base: Baseline) -> None:
+    subject = base.subject
     cause = "A kernel assumes contiguous memory. Pass it the strides, or call .contiguous()."
-    compare = partial(lab.compare, cause=cause, chapter="strided-kernel-input")
+    compare = partial(base.compare, cause=cause, chapter="strided-kernel-input")
     layouts = dict(LAYOUTS)
     if not all(t.is_sparse or t.is_contiguous() for t in subject.values.values()):
         layouts["contiguous"] = lambda t: laid_out(t, dense_strides(t.shape))
     with DrawsInOrder():
-        want = subject.run() if lab.random else lab.plain
+        want = subject.run() if base.random else base.plain
     for label, layout in layouts.items():
-        with lab.trying(f"inputs: {label}"):
-            with Roomy(), DrawsInOrder():
+        with base.trying(f"inputs: {label}"):
+            with OverAllocate(), DrawsInOrder():
                 got = subject.run(layout=layout)
-            only_gradients = all(n.startswith(GRADIENT) for n in lab.differences(got, want))
+            only_gradients = all(n.startswith(GRADIENT) for n in base.differences(got, want))
             compare(got, want, cause=FORWARD_COPES if only_gradients else cause)
     if filters := [w for w in subject.weights.values() if w.ndim == 4 and is_dense(w)]:
-        with lab.varying("weights: channels_last"), Roomy(), DrawsInOrder():
+        with base.varying("weights: channels_last"), OverAllocate(), DrawsInOrder():
             subject.reset()
             for weight in filters:
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
-            compare(subject.finish(subject.forward()), want)
+            compare(subject.step(), want)
     for label, layout in LAYOUTS.items():
-        with lab.trying(f"incoming gradient: {label}"), Roomy():
-            subject.reset()
-            forward = subject.forward()
+        with base.trying(f"incoming gradient: {label}"), OverAllocate():
+            forward = subject.start()
             upstream = {n: layout(g).copy_(g) for n, g in subject.upstream(forward).items()}
             compare(subject.finish(forward, upstream))
-    with lab.trying("incoming gradient: expanded, as from .sum()"), Roomy():
+    with base.trying("incoming gradient: expanded, as from .sum()"), OverAllocate():
         results = []
         for expanded in (True, False):
-            subject.reset()
-            forward = subject.forward()
+            forward = subject.start()
             upstream = {
                 name: laid_out(g, [0] * g.ndim if expanded else g.stride()).fill_(1)
                 for name, g in subject.upstream(forward).items()

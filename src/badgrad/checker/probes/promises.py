@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from badgrad.checker.baseline import Baseline, UndecidedError
 from badgrad.checker.influence import ROUNDED
-from badgrad.checker.lab import Lab, NotCheckedError
-from badgrad.checker.subject import GRADIENT, Results, Tensors
+from badgrad.checker.subject import GRADIENT, Results, Tensors, outputs_of
 from badgrad.checker.tensors import has_nan, is_real, is_signed, noise_like, norm, rms
 
 MOST_CUTS = 6
+FLOOR = {ROUNDED: 0.1}  # A scale that all positions share moves with any of them.
 
 
 def validate_promises(
@@ -42,27 +43,25 @@ def validate_promises(
     return stated
 
 
-def causal(lab: Lab) -> None:
-    promise = Promise(lab, "causal", "An output depends on a later position.")
+def causal(base: Baseline) -> None:
+    promise = Promise(base, "causal", "An output depends on a later position.")
     for start in spread(range(1, promise.size)):
         promise.change(start, promise.size)
 
 
-def independent(lab: Lab) -> None:
+def independent(base: Baseline) -> None:
     cause = "Samples are mixed: by a view that needs a transpose, or a statistic of the batch."
-    promise = Promise(lab, "independent", cause)
+    promise = Promise(base, "independent", cause)
     for sample in spread(range(promise.size)):
         promise.change(sample, sample + 1)
 
 
-def segments(lab: Lab) -> None:
-    cause = (
-        "Attention, a convolution or a recurrent state crosses the boundary between segments."
-    )
-    promise = Promise(lab, "segments", cause)
+def segments(base: Baseline) -> None:
+    cause = "Attention, a convolution or a recurrent state crosses from one segment to another."
+    promise = Promise(base, "segments", cause)
     spans = [span for span in promise.spans if span[0] < span[1]]
     if len(spans) < 2:
-        raise NotCheckedError("there is only one segment")
+        raise UndecidedError("there is only one segment")
     for start, stop in spread(spans):
         promise.change(start, stop)
 
@@ -73,20 +72,18 @@ def spread(items: Sequence[Any]) -> list[Any]:
 
 
 class Promise:
-    def __init__(self, lab: Lab, name: str, cause: str) -> None:
-        if name not in lab.given:
-            raise NotCheckedError(f"{name}= was not given")
-        self.lab, self.cause, values = lab, cause, lab.subject.values
+    def __init__(self, base: Baseline, name: str, cause: str) -> None:
+        if name not in base.given:
+            raise UndecidedError(f"{name}= was not given")
+        self.base, self.cause, values = base, cause, base.subject.values
         self.chapter = "packed-sequence-leak" if name == "segments" else None
         self.dim: int
-        self.dim, lengths = lab.given[name] if name == "segments" else (lab.given[name], [])
+        self.dim, lengths = base.given[name] if name == "segments" else (base.given[name], [])
         self.first = next(iter(values.values()))
-        self.size, self.spans = (
-            self.first.shape[self.dim],
-            [*pairwise(accumulate([0, *lengths]))],
-        )
+        self.size = self.first.shape[self.dim]
+        self.spans = [*pairwise(accumulate([0, *lengths]))]
         if self.size < 2:
-            raise NotCheckedError("the example has only one position along that dimension")
+            raise UndecidedError("the example has only one position along that dimension")
         self.inputs = {n: d for n, t in values.items() if (d := self.input_dim(t)) is not None}
         self.outputs = self.output_dims()
 
@@ -94,9 +91,7 @@ class Promise:
         end = self.dim % self.first.ndim + 1
         if tensor.ndim < end or tensor.shape[end - 1] != self.size:
             return False
-        return all(
-            a in (b, 1) for a, b in zip(tensor.shape[:end], self.first.shape, strict=False)
-        )
+        return all(tensor.shape[dim] in (self.first.shape[dim], 1) for dim in range(end))
 
     def only_dim(self, tensor: Tensor) -> int | None:
         return tensor.shape.index(self.size) if tensor.shape.count(self.size) == 1 else None
@@ -110,57 +105,47 @@ class Promise:
         if unique and tensor.shape.count(self.size) > 1:
             return None  # A square mask may be what keeps the promise.
         # A weight may have the size by chance. It would lack the example's leading sizes.
-        if self.lines_up(tensor) and (
-            unique or not tensor.requires_grad or tensor.ndim == self.first.ndim
-        ):
+        may_be_a_weight = tensor.requires_grad and tensor.ndim != self.first.ndim
+        if self.lines_up(tensor) and (unique or not may_be_a_weight):
             return dim
         is_mask = not is_real(tensor) or not (tensor.requires_grad or is_signed(tensor))
         return self.only_dim(tensor) if unique and is_mask else None
 
     def output_dims(self) -> dict[str, int]:
-        outputs = {
-            n: t for n, t in self.lab.plain.items() if GRADIENT not in n and t is not None
-        }
+        outputs = outputs_of(self.base.plain)
         dim = self.dim % self.first.ndim
         if found := {name: dim for name, tensor in outputs.items() if self.lines_up(tensor)}:
             return found
         for name, tensor in outputs.items():
-            fits = (
-                -tensor.ndim <= self.dim < tensor.ndim and tensor.shape[self.dim] == self.size
-            )
+            has_dim = -tensor.ndim <= self.dim < tensor.ndim
+            fits = has_dim and tensor.shape[self.dim] == self.size
             if (at := self.dim if fits else self.only_dim(tensor)) is not None:
                 return {name: at}
-        raise NotCheckedError(f"no output has a dimension of size {self.size}")
+        raise UndecidedError(f"no output has a dimension of size {self.size}")
 
     def change(self, start: int, stop: int) -> None:
         """Whatever happens at these positions, the others stay as they are."""
-        lab, where = self.lab, f"position {start}" + f" to {stop - 1}" * (stop > start + 1)
+        base = self.base
+        where = f"position {start}" + (f" to {stop - 1}" if stop > start + 1 else "")
         kept = [i for i in range(self.size) if not start <= i < stop]
-        want = self.select(lab.plain, kept)
         for name, dim in self.inputs.items():
-            tensor = lab.subject.values[name].detach()
-            for changed in (
-                [] if self.is_structure(tensor, dim) else others(tensor, dim, start, stop)
-            ):
-                with lab.varying(
-                    f"{name} is changed at {where} of dimension {dim}, and other positions move"
-                ):
-                    lab.subject.reset()
-                    got = lab.subject.forward({name: changed}).outputs
-                    same = all(
-                        got[n].shape == t.shape for n, t in self.select(lab.plain).items()
-                    )
-                    if same and not any(has_nan(got[n]) > has_nan(lab.plain[n]) for n in want):
-                        lab.compare(
-                            self.select(got, kept),
-                            want,
-                            cause=self.cause,
-                            chapter=self.chapter,
-                            floor={ROUNDED: 0.1},
-                        )
-        with lab.varying(f"the loss leaves out {where}, which gets a gradient all the same"):
-            if not lab.ledger.is_settled():
+            tensor = base.subject.values[name].detach()
+            if self.is_structure(tensor, dim):
+                continue
+            trigger = f"{name} is changed at {where} of dimension {dim}"
+            for changed in others(tensor, dim, start, stop):
+                with base.varying(f"{trigger}, and other positions move"):
+                    self.compare(base.subject.start({name: changed}).outputs, kept)
+        with base.varying(f"the loss leaves out {where}, which gets a gradient all the same"):
+            if not base.ledger.is_settled():
                 self.backward_leak(start, stop)
+
+    def compare(self, got: Tensors, kept: list[int]) -> None:
+        want = self.select(self.base.plain)
+        is_spoilt = any(has_nan(got[name]) > has_nan(t) for name, t in want.items())
+        if not is_spoilt and all(got[name].shape == t.shape for name, t in want.items()):
+            pair = self.select(got, kept), self.select(want, kept)
+            self.base.compare(*pair, cause=self.cause, chapter=self.chapter, floor=FLOOR)
 
     def select(self, results: Results | Tensors, kept: list[int] | None = None) -> Tensors:
         positions = torch.tensor([*range(self.size)] if kept is None else kept)
@@ -185,9 +170,8 @@ class Promise:
         return bool((steps == 1).all()) or (whole and int(steps.count_nonzero()) in flags)
 
     def backward_leak(self, start: int, stop: int) -> None:
-        subject = self.lab.subject
-        subject.reset()
-        forward = subject.forward()
+        base, subject = self.base, self.base.subject
+        forward = subject.start()
         upstream = {n: g for n, g in subject.upstream(forward).items() if n in self.outputs}
         for name, gradient in upstream.items():
             gradient.narrow(self.outputs[name], start, stop - start).zero_()
@@ -195,12 +179,10 @@ class Promise:
         for name, dim in self.inputs.items():
             if (whole := results.get(key := GRADIENT + name)) is not None:
                 leak = norm(whole.narrow(dim, start, stop - start))
-                allowed = self.lab.floor(key, {ROUNDED: 0.1}) * norm(self.lab.plain[key])
-                if leak > 10 * allowed + 6 * self.lab.noise[key] + self.lab.dust(
-                    key, self.lab.plain
-                ):
+                allowed = 10 * base.floor(key, FLOOR) * norm(base.plain[key])
+                if leak > allowed + 6 * base.noise[key] + base.rounding_error(key, base.plain):
                     errors[key] = leak / norm(whole)
-        self.lab.found(errors, self.cause, self.chapter)
+        self.base.found(errors, self.cause, self.chapter)
 
 
 def others(tensor: Tensor, dim: int, start: int, stop: int) -> list[Tensor]:
@@ -218,9 +200,10 @@ def others(tensor: Tensor, dim: int, start: int, stop: int) -> list[Tensor]:
         sources = [kinds[(places + 1) % len(kinds)]]
         # A mask is also flipped in its later half alone, which leaves no row empty.
         late = torch.arange(tensor.shape[-1], device=tensor.device) >= tensor.shape[-1] // 2
-        sources += [torch.where(late, sources[0], tensor)] * (len(kinds) == 2)
+        if len(kinds) == 2:
+            sources.append(torch.where(late, sources[0], tensor))
     else:
-        sources = [tensor - 1] * bool(kinds.item() > 1)
+        sources = [tensor - 1] if kinds.item() > 1 else []
     copies = [tensor.clone() for _ in sources]
     for copy, source in zip(copies, sources, strict=True):
         copy.narrow(dim, start, stop - start).copy_(source.narrow(dim, start, stop - start))

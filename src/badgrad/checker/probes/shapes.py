@@ -1,4 +1,4 @@
-"""Other shapes than the example's: broadcast, ragged, and changing from call to call."""
+"""Other shapes than the example's: broadcast, a batch of one, and a new one in each call."""
 
 import math
 from collections.abc import Mapping
@@ -6,15 +6,14 @@ from functools import partial
 
 from torch import Tensor
 
-from badgrad.checker.lab import Lab, NotApplicableError
-from badgrad.checker.modes import DrawsInOrder, Roomy
-from badgrad.checker.probes import derivatives, memory
+from badgrad.checker.baseline import Baseline, NotApplicableError, UndecidedError
+from badgrad.checker.blame import came_from_user_code
+from badgrad.checker.modes import DrawsInOrder, OverAllocate
 from badgrad.checker.probes.history import declared_state, load_declared
-from badgrad.checker.probes.reference import reference
 from badgrad.checker.resizing import Resize, is_index, resizes
-from badgrad.checker.subject import GRADIENT, Results, Tensors, copies
-from badgrad.checker.tensors import distance, has_nan, is_dense, is_signed, laid_out, norm, rms
-from badgrad.checker.variants import varied
+from badgrad.checker.subject import Results, Subject, Tensors, copies, outputs_of
+from badgrad.checker.tensors import distance, has_nan, is_dense, laid_out, norm
+from badgrad.report import describe
 
 MOST_BROADCASTS = 16
 STRIDED = "strided-kernel-input"
@@ -22,12 +21,11 @@ UNSUMMED = "Backward must sum the gradient over every dimension that forward bro
 NO_SIZE = "no size of the example can safely be changed"
 
 
-def broadcast(lab: Lab) -> None:
-    subject = lab.subject
-    if not lab.has_own_backward and not subject.kernels.launches:
+def broadcast(base: Baseline) -> None:
+    subject = base.subject
+    if not base.has_own_backward and not subject.kernels.launches:
         raise NotApplicableError("the code has no backward of its own")
-    subject.reset()
-    forward = subject.forward()
+    forward = subject.start()
     read_only = [
         (name, dim)
         for name, tensor in reversed(subject.values.items())
@@ -36,12 +34,12 @@ def broadcast(lab: Lab) -> None:
         if size > 1
     ]
     for name, dim in read_only[:MOST_BROADCASTS]:
-        with lab.varying(f"{name} is broadcast along dimension {dim}"):
-            broadcast_one(lab, name, dim)
+        with base.varying(f"{name} is broadcast along dimension {dim}"):
+            broadcast_one(base, name, dim)
 
 
-def broadcast_one(lab: Lab, name: str, dim: int) -> None:
-    subject, shape = lab.subject, lab.subject.values[name].shape
+def broadcast_one(base: Baseline, name: str, dim: int) -> None:
+    subject, shape = base.subject, base.subject.values[name].shape
 
     def call(form: str, inputs: Tensors) -> Tensors:
         row = inputs[name].narrow(dim, 0, 1)
@@ -49,46 +47,45 @@ def broadcast_one(lab: Lab, name: str, dim: int) -> None:
         whole = laid_out(row.detach().expand(shape), row.contiguous().stride())
         room = whole.narrow(dim, 0, 1).detach()  # As a view, it would confuse autograd.
         given = row.expand(shape).contiguous() if form == "whole" else room.copy_(row)
-        return subject.call(
-            inputs | {name: given.expand(shape) if form == "expanded" else given}
-        )
+        given = given.expand(shape) if form == "expanded" else given
+        return subject.call(inputs | {name: given})
 
     with DrawsInOrder():
         want = subject.run(call=partial(call, "whole"))
     if any(map(has_nan, want.values())):
         return
     launched: list[object] = []
-    for form in ["expanded"] if may_be_indexed(lab, shape[dim]) else ["expanded", "single"]:
+    for form in ["expanded"] if may_be_indexed(base, shape[dim]) else ["expanded", "single"]:
         with (
-            lab.varying(lab.trigger + ", by expand()" * (form == "expanded")),
-            Roomy(shape[dim] + 1),
+            base.varying(base.trigger + (", by expand()" if form == "expanded" else "")),
+            OverAllocate(shape[dim] + 1),
             DrawsInOrder(),
             subject.kernels.listening(launched.extend),
         ):
             launched.clear()
-            subject.reset()
-            forward = subject.forward(call=partial(call, form))
-            if not (errors := visible_errors(lab, copies(forward.outputs), want)):
-                lab.found(visible_errors(lab, subject.finish(forward), want), UNSUMMED, STRIDED)
+            forward = subject.start(call=partial(call, form))
+            if not (errors := visible_errors(base, copies(forward.outputs), want)):
+                errors = visible_errors(base, subject.finish(forward), want)
+                base.found(errors, UNSUMMED, STRIDED)
             # Code may not take a dimension of 1, unless it expands that itself for a kernel.
             elif form == "expanded" or any(is_expanded(t, shape, dim) for t in launched):
-                lab.found(errors, "A kernel assumes that no stride is zero.", STRIDED)
+                base.found(errors, "A kernel assumes that no stride is zero.", STRIDED)
 
 
-def may_be_indexed(lab: Lab, size: int) -> bool:
-    """Labels would overrun a dimension cut to 1. The CPU raises, but CUDA loses its context."""
-    indices = [t for t in lab.subject.values.values() if is_index(t) and t.is_cuda]
+def may_be_indexed(base: Baseline, size: int) -> bool:
+    """Labels would overrun a dimension cut to 1, and no one can stop a kernel on CUDA."""
+    indices = [t for t in base.subject.values.values() if is_index(t) and t.is_cuda]
     return any(0 < int(tensor.max()) < size for tensor in indices)
 
 
 def visible_errors(
-    lab: Lab, got: Mapping[str, Tensor | None], want: Results
+    base: Baseline, got: Mapping[str, Tensor | None], want: Results
 ) -> dict[str, float]:
     """Equal elements can cancel, as in a norm, and leave nothing but rounding error."""
     return {
         name: error
-        for name, error in lab.differences(got, want).items()
-        if distance(got[name], want[name]) > 10 * lab.floor(name) * norm(lab.plain.get(name))
+        for name, error in base.differences(got, want).items()
+        if distance(got[name], want[name]) > 10 * base.floor(name) * norm(base.plain.get(name))
     }
 
 
@@ -96,62 +93,80 @@ def is_expanded(value: object, shape: tuple[int, ...], dim: int) -> bool:
     return isinstance(value, Tensor) and value.shape == shape and not value.stride(dim)
 
 
-def batch_of_one(lab: Lab) -> None:
-    subject = lab.subject
-    lab.ledger.not_applicable[lab.ledger.probe] = "the example has no batch to cut to one"
+def batch_of_one(base: Baseline) -> None:
+    subject = base.subject
+    base.verdict.lacks = "the example has no batch to cut to one"
     size = next((t.shape[:1] for t in subject.values.values()), ())
     values = {n: t for n, t in subject.values.items() if t.ndim and t.shape[:1] == size}
     # A kernel that is handed a shorter tensor than it expects can crash the process.
     if not values or subject.kernels.compiled or any(t.is_sparse for t in values.values()):
         return
-    with lab.varying("the batch has one sample, as an epoch's last one may"):
+    with base.varying("the batch has one sample, as an epoch's last one may"):
         subject.reset()
-        with Roomy():
+        with OverAllocate():
             outputs = subject.forward({n: t[:1] for n, t in values.items()}).outputs
-        batched = {
-            n: t for n in outputs if (t := lab.plain[n]) is not None and t.shape[:1] == size
-        }
-        lab.count(batched)
-        lost = [name for name, tensor in batched.items() if outputs[name].ndim < tensor.ndim]
+        batched = {n: t for n, t in outputs_of(base.plain).items() if t.shape[:1] == size}
+        base.count(batched)
+        lost = [n for n, t in batched.items() if outputs.get(n, t).ndim < t.ndim]
         cause = "squeeze() with no dimension also removes the batch's. Name the dimension."
-        lab.found(dict.fromkeys(lost, math.inf), cause, detail="it loses a dimension")
+        base.found(dict.fromkeys(lost, math.inf), cause, detail="it loses a dimension")
 
 
-def new_shape(lab: Lab) -> None:
-    subject = lab.subject
+def new_shape(base: Baseline) -> None:
+    subject = base.subject
     candidates = [resize for resize in resizes(subject) if not resize.state()]
-    cause = (
-        "A cache or workspace was made for the earlier shape, and its key leaves out a size."
-    )
+    cause = "A cache or workspace was made for the earlier shape: its key leaves out a size."
 
     def after(earlier: Tensors, values: Tensors) -> Results:
         subject.reset()
         declared = declared_state(subject)
-        subject.finish(subject.forward(earlier))
+        subject.step(earlier)
         load_declared(subject, declared)
-        return subject.finish(subject.forward(values))
+        return subject.step(values)
 
-    if not candidates or lab.differences(after({}, {})):
+    def differences_after(earlier: Tensors, values: Tensors, want: Results, old: int) -> None:
+        try:
+            errors, detail = base.differences(after(earlier, values), want), ""
+        except Exception as error:
+            if not came_from_user_code(error):
+                raise
+            errors, detail = {"the second call": math.inf}, f"it raises {describe(error)}"
+        if errors and may_be_a_width(subject, old):
+            base.give_up("the code keeps state for one last dimension, as it may for a width")
+        else:
+            base.found(errors, cause, detail=detail)
+
+    if not candidates:
         raise NotApplicableError(NO_SIZE)
+    if base.differences(after({}, {})):
+        raise UndecidedError("even a call of the same shape changes the next one")
     for resize in candidates:
-        with lab.varying(f"one call has size {resize.old} where the other has {resize.new}"):
-            if not follows_the_size(lab, resize):
+        with base.varying(f"one call has size {resize.old} where the other has {resize.new}"):
+            if not follows_the_size(base, resize):
                 continue
             smaller = resize.values()
-            cold = subject.run(smaller)
-            for earlier, values, want in ({}, smaller, cold), (smaller, {}, lab.plain):
-                try:
-                    lab.compare(after(earlier, values), want, cause=cause)
-                except Exception as error:
-                    lab.crashed("the second call", error, cause)
-            lab.trigger = f"an earlier call had size {2 * resize.old} in place of {resize.old}"
-            with Roomy():
-                lab.compare(after(resize.doubled(), {}), cause=cause)
+            differences_after({}, smaller, subject.run(smaller), resize.old)
+            differences_after(smaller, {}, base.plain, resize.old)
+            base.trigger = f"an earlier call had size {2 * resize.old} in place of {resize.old}"
+            with OverAllocate():
+                subject.run(resize.doubled())  # The code may refuse that size in any call.
+                differences_after(resize.doubled(), {}, base.plain, resize.old)
 
 
-def follows_the_size(lab: Lab, resize: Resize) -> bool:
+def may_be_a_width(subject: Subject, size: int) -> bool:
+    """A layer's width never changes. It comes last, unless weights fit another dimension."""
+    widths = {n for weight in subject.weights.values() for n in weight.shape if n > 1}
+    return all(
+        t.is_floating_point() and t.ndim > 1 and size not in t.shape[:-1]
+        and widths.isdisjoint(t.shape[1:])
+        for t in subject.values.values()
+        if size in t.shape
+    )  # fmt: skip
+
+
+def follows_the_size(base: Baseline, resize: Resize) -> bool:
     """A kernel that is launched just as before has its size written into it."""
-    subject = lab.subject
+    subject = base.subject
     launches: list[list[object]] = []
 
     def note(arguments: tuple[object, ...]) -> None:
@@ -162,74 +177,6 @@ def follows_the_size(lab: Lab, resize: Resize) -> bool:
         subject.reset()
         if shrink:
             resize.shrink_state()
-        with subject.kernels.listening(note), Roomy():
+        with subject.kernels.listening(note), OverAllocate():
             subject.forward(resize.values() if shrink else {})
     return not launches or not launches[0] or launches[0] != launches[1]
-
-
-def ragged(lab: Lab) -> None:
-    lab.ledger.not_applicable[lab.ledger.probe] = NO_SIZE
-    for resize in resizes(lab.subject):
-        label = f"size {resize.old} becomes {resize.new}"
-        with lab.varying(label):
-            if not lab.ledger.is_settled() and follows_the_size(lab, resize):
-                # Off zero, since a padded lane that holds zero is otherwise near the mean.
-                values = {n: shifted(t) for n, t in resize.values().items()}
-                if variant := varied(lab, label, values, resize.shrink_state):
-                    try_ragged(lab, variant, resize)
-
-
-def shifted(tensor: Tensor) -> Tensor:
-    is_activation = is_signed(tensor) and tensor.ndim > 1 and tensor.abs().max() > 1
-    return tensor.detach() + rms(tensor) if is_activation else tensor.detach()
-
-
-def try_ragged(lab: Lab, variant: Lab, resize: Resize) -> None:
-    probes = [memory.bounds, memory.uninitialised]
-    if not any(map(has_nan, variant.plain.values())):
-        probes += [reference] * ("reference" in lab.given)
-        probes += [derivatives.derivative] * lab.has_own_backward
-        probes += [partial(lost_invariance, lab, resize), partial(lost_tail, lab, resize)]
-    for probe in probes:
-        with variant.varying(""):
-            if not lab.ledger.is_settled():
-                probe(variant)
-    lab.count(variant.plain)
-
-
-def lost_invariance(lab: Lab, resize: Resize, variant: Lab) -> None:
-    """What ignores an offset at one width, as a norm or a softmax does, does so at any."""
-    if any(tensor.ndim > 1 for tensor in resize.state()):
-        return
-    for name, tensor in lab.subject.values.items():
-        if shifted(tensor).equal(tensor) or resize.old not in tensor.shape:
-            continue
-        moved = []
-        for each in lab, variant:
-            each.subject.reset()
-            value = each.subject.values[name].detach() + rms(tensor)
-            moved.append(each.differences(copies(each.subject.forward({name: value}).outputs)))
-        cause = "Lanes past the end of the row enter a sum. Mask them again after each change."
-        errors = {
-            n: e for n, e in moved[1].items() if n not in moved[0] and e > 10 * lab.floor(n)
-        }
-        variant.found(
-            errors, cause, detail=f"an offset of {name} matters, which did not before"
-        )
-
-
-def lost_tail(lab: Lab, resize: Resize, variant: Lab) -> None:
-    """Every element had a gradient, and now the last ones have none."""
-    windows = any(part in op for op in lab.ops for part in ("conv", "pool", "unfold", "im2col"))
-    pairs = [(t, variant.plain.get(n)) for n, t in lab.plain.items() if t is not None]
-    if windows or any(b is None or resize.shape(a) != b.shape for a, b in pairs):
-        return
-    for name in lab.subject.values:
-        before, after = lab.plain.get(GRADIENT + name), variant.plain.get(GRADIENT + name)
-        if before is None or after is None or not is_dense(before) or not before.all():
-            continue
-        for dim in [dim for dim, size in enumerate(before.shape) if size == resize.old]:
-            if after.select(dim, 0).all() and not after.select(dim, -1).any():
-                cause = "A loop runs over whole blocks only, and drops what is left over."
-                detail = f"its last elements along dimension {dim} get no gradient"
-                variant.found({GRADIENT + name: math.inf}, cause, detail=detail)

@@ -1,1 +1,1 @@
-"""Private. Drawing only: these modules compute nothing, so records do not depend on them."""
+"""The figures that several pages draw. They compute nothing, so no record depends on them."""

@@ -1,175 +1,151 @@
-"""`--save` and `--against`: where two runs part."""
+"""`--save` and `--against`: summarise each step, to keep it or to compare it."""
 
 import json
-import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.watcher.names import unwrapped
+from badgrad.measure.ambient import parameters_of
+from badgrad.measure.graph import graph_nodes, is_a
+from badgrad.measure.internals import local_values
+from badgrad.watcher.names import models, unwrapped
+from badgrad.watcher.parting import BUFFER, GRADIENT, LOSS, OUTPUT, UPDATE, Judge, Summaries
 from badgrad.watcher.readings import HALVES, floats, sample, tensors
 from badgrad.watcher.rule import Call, Rule, Run, held_by, rate_of
 from badgrad.watcher.saved_runs import HEADER, read_steps
+from badgrad.watcher.sketches import Summary
 
-Readings = dict[str, list[float]]
-OUTPUT, GRADIENT, UPDATE = "output of ", "gradient of ", "update of "
-ROUNDING = {False: 1e-4, True: 4e-2}  # By whether either run has half precision.
-JUMP = 20  # Rounding errors grow from step to step, but not by this much at once.
-
-
-def reading(values: Tensor, scale: float = 1.0) -> list[float]:
-    wide = values.double() / scale
-    wide = wide.masked_fill(wide < -1e30, 0)  # Masks.
-    return [wide.numel(), float(wide.norm()), float(wide.sum())]
+# The backward of each of these jumps when rounding tips a value across a threshold.
+KINKS = "Relu", "LeakyRelu", "Threshold", "Hard", "Clamp", "Abs", "Max", "Amax", "Min", "Topk"
+FEWEST_MOVED = 16  # Half-precision elements move by whole last bits, so a few say nothing.
 
 
 class Comparison(Rule):
     name = "runs-differ"
-    untried = "the two runs have no step in common"
+    lacks = "the two runs have no step with a tensor in common"
 
     def __init__(self, save: Path | None, against: Path | None, run: Run) -> None:
         super().__init__(run)
-        if run.ranks.rank:  # What differs on any rank reaches the first one's gradients.
-            self.done = True
-            return
-        self.file = save.open("w", encoding="utf-8") if save else None
+        self.done = run.ranks.rank > 0  # Any rank's fault reaches the first one's gradients.
+        self.file = save.open("w", encoding="utf-8") if save and not self.done else None
         self.write(HEADER)
-        self.theirs = read_steps(against) if against else None
-        self.untried = self.untried if against else "no saved run was given with --against"
+        self.saved = read_steps(against) if against else None
+        if not against:
+            self.verdict.lacks = "no saved run was given with --against"
         self.names, self.before = WeakIdKeyDictionary(), WeakIdKeyDictionary()
-        self.readings: Readings = {}
-        self.step, self.models, self.drift = 1, 0, 0.0
-        self.half = self.is_scaled = False
+        self.summaries: Summaries = {}
+        self.step, self.models, self.judge = 1, 0, Judge(self.verdict)
+        self.half = self.has_kinks = False
+        self.unscaled: list[Tensor] = []
 
     def write(self, line: dict[str, Any]) -> None:
         if self.file:
             print(json.dumps(line, separators=(",", ":")), file=self.file, flush=True)
 
-    def model_begins(self, call: Call) -> None:
-        model: nn.Module = call.module
-        weights = list(model.parameters()) if model not in self.names else []
-        if weights:
-            self.models += 1
-            prefix = f"{type(model).__name__}#{self.models}." * (self.models > 1)
-            for name, thing in (*model.named_modules(), *model.named_parameters()):
-                self.names.setdefault(
-                    thing, (prefix + unwrapped(name)).rstrip(".") or "the model"
-                )
+    def name_parts(self, model: nn.Module, prefix: str) -> None:
+        for name, thing in (*model.named_modules(), *model.named_parameters()):
+            self.names.setdefault(thing, (prefix + unwrapped(name)).rstrip(".") or "the model")
 
-    def add(self, label: str, new: list[float]) -> None:
-        """Microbatches add up to what one large batch would give."""
+    def model_begins(self, call: Call) -> None:
+        if call.module not in self.names and any(True for _ in parameters_of(call.module)):
+            self.models += 1
+            kind = type(call.module).__name__
+            self.name_parts(call.module, f"{kind}#{self.models}." if self.models > 1 else "")
+
+    def name_the_unseen(self, weights: list[Tensor]) -> None:
+        """Their models run in compiled code, or through a method other than `forward`."""
+        for index, weight in enumerate(weights):
+            if weight not in self.names and weight.grad is not None:
+                for model in models():
+                    if any(weight is other for other in parameters_of(model)):
+                        self.name_parts(model, f"@{index}." if self.names else "")
+                self.names.setdefault(weight, f"parameter {index}")
+
+    def this_step(self) -> Summaries:
         if self.step != self.run.step:
             self.finish_step()
-        count, norm, total = self.readings.get(label, (0, 0, 0))
-        self.readings[label] = [count + new[0], math.hypot(norm, new[1]), total + new[2]]
+        return self.summaries
+
+    def add(self, label: str, summary: Summary) -> None:
+        summaries = self.this_step()
+        summaries[label] = summaries.get(label, Summary()) + summary
 
     def forward_ends(self, call: Call, inputs: Any, output: Any) -> None:
         if call.module not in self.names or not self.run.calls[0].grad_enabled:
             return
-        found = (floats(tensor) for tensor in tensors(output) if tensor.ndim)
-        is_wrapper = any(
-            self.names.get(c) == self.names[call.module] for c in call.module.children()
-        )
-        if (
-            not is_wrapper
-            and (values := next((v for v in found if v is not None), None)) is not None
-        ):
-            self.half |= values.dtype in HALVES
-            self.add(OUTPUT + self.names[call.module], reading(values))
+        name = self.names[call.module]
+        found = [v for v in map(floats, tensors(output)) if v is not None and v.ndim]
+        if found and all(self.names.get(child) != name for child in call.module.children()):
+            self.half |= found[0].dtype in HALVES
+            self.add(OUTPUT + name, Summary.of(found[0], is_batch=True))
 
     def scales(self, loss: Any) -> None:
-        self.is_scaled = True
+        self.unscaled = [tensor.detach() for tensor in tensors(loss)]
 
     def backward_ends(self, losses: list[Tensor]) -> None:
         """Read before clipping, which would spread one wrong gradient over them all."""
-        scale, self.is_scaled = self.run.scaler.get_scale() if self.is_scaled else 1.0, False
-        self.half |= scale != 1
-        for weight in reversed(self.run.weights()):
+        scale = self.run.scaler.get_scale() if self.unscaled else 1.0
+        scaled, losses, self.unscaled = losses, self.unscaled or losses, []
+        summaries, weights = self.this_step(), self.run.all_weights()
+        self.half |= scale != 1 or any(tensor.dtype in HALVES for tensor in (*losses, *weights))
+        if self.step == 1:
+            self.has_kinks |= any(is_a(node, KINKS) for node in graph_nodes(scaled))
+        for loss in losses:
+            if (values := floats(loss)) is not None and values.numel() == 1:
+                total = summaries.get(LOSS, Summary()).sum + float(values)
+                summaries[LOSS] = Summary(1, abs(total), total)
+        self.name_the_unseen(weights)
+        for weight in reversed(weights):
             if weight in self.names and (values := floats(weight)) is not None:
                 gradient = floats(weight.grad)
-                new = [0.0, 0.0, 0.0] if gradient is None else reading(gradient, scale)
-                self.add(GRADIENT + self.names[weight], new)
-                self.readings[GRADIENT + self.names[weight]] = [values.numel(), *new[1:]]
+                read = Summary() if gradient is None else Summary.of(gradient, scale)
+                summaries[GRADIENT + self.names[weight]] = replace(read, count=values.numel())
 
     def step_begins(self, optimizer: Optimizer) -> None:
         self.before.update({weight: sample(weight) for weight in held_by(optimizer)})
+        summaries = self.this_step()
+        for module in [thing for thing in self.names if isinstance(thing, nn.Module)]:
+            for name, buffer in module.named_buffers(recurse=False):
+                if (values := local_values(buffer)) is not None and not values.is_complex():
+                    path = f"{self.names[module]}.{name}".removeprefix("the model.")
+                    summaries[BUFFER + path] = Summary.of(values)
 
     def step_ends(self, optimizer: Optimizer) -> None:
-        self.add("learning rate of the optimizer", [1, rate_of(optimizer), 0])
+        self.add("learning rate of the optimizer", Summary(1, rate_of(optimizer)))
         for weight in held_by(optimizer):
             change = sample(weight) - self.before.pop(weight)
-            if weight in self.names:
-                self.add(UPDATE + self.names[weight], [weight.numel(), float(change.norm()), 0])
+            least = FEWEST_MOVED if weight.dtype in HALVES else 0
+            if weight in self.names and change.count_nonzero() >= least and change.numel():
+                read = replace(Summary.of(change), count=weight.numel(), sum=0)
+                self.add(UPDATE + self.names[weight], read)
 
     def finish_step(self) -> None:
-        readings = {
-            k: [v[0], *(float(f"{x:.8g}") for x in v[1:])] for k, v in self.readings.items()
-        }
-        ours = {"step": self.step, "half": self.half, "readings": readings}
-        self.readings, self.step = {}, self.run.step
-        self.write(ours)
-        if self.theirs and (theirs := next(self.theirs, None)):
-            self.compare(ours, theirs)
-        elif self.theirs:
-            self.theirs = None
-            self.note(f"The saved run ends before step {ours['step']}.")
-
-    def compare(self, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
-        allowed = max(ROUNDING[ours["half"] or theirs["half"]], JUMP * self.drift)
-        gaps = differences(ours["readings"], theirs["readings"])
-        self.untried = "" if gaps else self.untried
-        for label, gap in gaps.items():
-            # Adam turns the rounding error of a tiny gradient into a whole step.
-            if gap > allowed * (
-                5 if label.startswith(UPDATE) else 1
-            ) + 0.002 * label.startswith(UPDATE):
-                what, _, where = label.partition(" of ")
-                norms = (f"{run['readings'][label][1]:.6g}" for run in (ours, theirs))
-                message = (
-                    f"Its {what} is the first thing to differ from the saved run by more than "
-                    f"rounding. The norm is {' here and '.join(norms)} there, and rounding "
-                    f"explains a relative difference of {allowed:.1g}."
-                )
-                self.found(where, message, step=ours["step"])
-                self.done, self.theirs = False, None  # Saving goes on.
-                return
-        self.drift = max(
-            [self.drift, *(g for k, g in gaps.items() if not k.startswith(UPDATE))]
-        )
-        if JUMP * self.drift > 1:
-            self.theirs = None
-            self.note(
-                f"After step {ours['step']}, rounding alone had taken the runs too far apart."
-            )
+        ours, step = self.summaries, self.step
+        self.summaries, self.step = {}, self.run.step
+        readings = {k: [s.count, *digits(8, s.norm, s.sum)] for k, s in ours.items()}
+        sketches = {k: digits(4, *s.sketch) for k, s in ours.items() if s.sketch}
+        line = {"step": step, "half": self.half, "readings": readings, "sketches": sketches}
+        self.write(line)
+        if self.saved and (saved := next(self.saved, None)):
+            if difference := self.judge.first_difference(line, saved, self.has_kinks):
+                self.found(*difference, step=step)
+                self.done, self.saved = False, None  # Saving goes on.
+        elif self.saved:
+            self.saved = None
+            self.verdict.note(f"The saved run ends before step {step}.")
 
     def run_ends(self, completed: bool) -> None:
-        if self.readings and self.step != self.run.step:
+        if self.summaries and self.step != self.run.step:
             self.finish_step()
 
     def close(self) -> None:
-        if file := getattr(self, "file", None):
-            file.close()
+        if self.file:
+            self.file.close()
 
 
-def differences(ours: Readings, theirs: Readings) -> dict[str, float]:
-    """Relative, for what both runs read at the same size."""
-    shared = [label for label in ours if label in theirs and ours[label][0] == theirs[label][0]]
-    largest = max((ours[label][1] for label in shared if label.startswith(GRADIENT)), default=0)
-    gaps = {}
-    for label in shared:
-        (_, norm, total), (_, other_norm, other_total) = ours[label], theirs[label]
-        gradient = ours.get(GRADIENT + label.removeprefix(UPDATE))
-        if label.startswith(UPDATE) and gradient and 0 < gradient[1] < 1e-3 * largest:
-            continue
-        if not math.isfinite(norm + other_norm):
-            gaps[label] = 0.0 if math.isfinite(norm) == math.isfinite(other_norm) else torch.inf
-            continue
-        # A gradient that is zero in theory holds only the rounding error of the others.
-        size = max(norm, other_norm, 1e-2 * largest * label.startswith(GRADIENT)) or 1.0
-        by_sum = abs(total - other_total) / (4 * size + abs(total))
-        gaps[label] = max(abs(norm - other_norm) / size, by_sum)
-    return gaps
+def digits(count: int, *numbers: float) -> list[float]:
+    return [float(f"{number:.{count}g}") for number in numbers]

@@ -7,32 +7,32 @@ from torch import Tensor
 from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.watcher.private import source_of, workers_of
+from badgrad.measure.internals import loader_facts
 from badgrad.watcher.readings import fingerprint
-from badgrad.watcher.rule import Call, Rule, Run
+from badgrad.watcher.rule import Call, Rule
 from badgrad.watcher.rules.modes import random_state
 
 BATCHES = 2  # Of each pass, that are compared.
+UNREADABLE = "a loader's batches hold no tensor to compare"
 
 
 @dataclass
 class Epoch:
     sampler: str
-    order: tuple[int, ...] = ()
+    order: tuple[int | None, ...] = ()
     trained_on: int = 0
 
 
 class SameShuffle(Rule):
     name = "same-shuffle"
-    untried = "no shuffled DataLoader was trained on twice"
+    lacks = "no shuffled DataLoader fed two backward passes in each of two epochs"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.epochs: dict[int, list[Epoch]] = {}  # The last two, by the dataset's identity.
         self.latest: list[Epoch] | None = None
 
     def fetched(self, iterator: Any, batch: Any) -> None:
-        dataset, sampler, count = source_of(iterator)
+        dataset, sampler, _, count = loader_facts(iterator)
         while inner := getattr(sampler, "batch_sampler", None) or getattr(
             sampler, "sampler", None
         ):
@@ -45,16 +45,13 @@ class SameShuffle(Rule):
             self.epochs.clear()
         epochs = self.epochs.setdefault(id(dataset), [])
         if count == 1:
-            epochs[:] = [
-                *(e for e in epochs if e.trained_on >= BATCHES),
-                Epoch(type(sampler).__name__),
-            ][-2:]
+            trained = [epoch for epoch in epochs if epoch.trained_on >= BATCHES]
+            epochs[:] = [*trained[-1:], Epoch(type(sampler).__name__)]
         if epochs and count <= BATCHES:
             # The batch itself may differ through augmentation alone.
             is_stock = type(sampler).__iter__ is DistributedSampler.__iter__
-            epochs[-1].order += (
-                (sampler.seed, sampler.epoch) if is_stock else (fingerprint(batch),)
-            )
+            order = (sampler.seed, sampler.epoch) if is_stock else (fingerprint(batch),)
+            epochs[-1].order += order
         self.latest = epochs
 
     def backward_ends(self, losses: list[Tensor]) -> None:
@@ -63,8 +60,10 @@ class SameShuffle(Rule):
             return
         epochs[-1].trained_on += 1
         if len(epochs) == 2 and epochs[1].trained_on == BATCHES:
-            self.untried = ""
-            if epochs[0].order == epochs[1].order and hash(()) not in epochs[0].order:
+            self.verdict.passes()
+            if None in epochs[0].order:
+                self.verdict.give_up(UNREADABLE)
+            elif epochs[0].order == epochs[1].order:
                 message = (
                     "It shuffles, but this epoch repeats the last one's order. Call "
                     "sampler.set_epoch(epoch) before each epoch, and seed only once."
@@ -74,24 +73,23 @@ class SameShuffle(Rule):
 
 class SameBatch(Rule):
     name = "same-batch"
-    untried = "no DataLoader had several workers"
+    lacks = "no DataLoader with several workers gave three batches from each"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.batches = WeakIdKeyDictionary()
 
     def fetched(self, iterator: Any, batch: Any) -> None:
-        dataset, _, count = source_of(iterator)
-        if (workers := workers_of(iterator)) < 2 or count > 3 * workers:
+        dataset, _, workers, count = loader_facts(iterator)
+        if workers < 2 or count > 3 * workers:
             return
-        earlier = self.batches.get(iterator, []) * (count > 1)
+        earlier = self.batches.get(iterator, []) if count > 1 else []
         self.batches[iterator] = batches = [*earlier, fingerprint(batch)]
         if len(batches) == 3 * workers:
-            self.untried = ""
-            rounds = [
-                set(batches[start : start + workers]) for start in range(0, count, workers)
-            ]
-            if all(len(kinds) == 1 for kinds in rounds) and len(set(batches)) == 3:
+            self.verdict.passes()
+            rounds = [set(batches[at : at + workers]) for at in range(0, count, workers)]
+            if None in batches:
+                self.verdict.give_up(UNREADABLE)
+            elif all(len(kinds) == 1 for kinds in rounds) and len(set(batches)) == 3:
                 message = (
                     f"Each batch comes {workers} times, once from every worker. Split the data "
                     "or the seed by torch.utils.data.get_worker_info()."
@@ -101,15 +99,14 @@ class SameBatch(Rule):
 
 class SameRandomness(Rule):
     name = "same-randomness"
-    untried = "no model drew random numbers in training"
+    lacks = "no model was seen to draw random numbers in enough steps"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.before = 0
         self.seen = WeakIdKeyDictionary()  # The state, the step, and the steps in a row.
 
     def model_begins(self, call: Call) -> None:
-        self.before = random_state() if self.run.closely and call.grad_enabled else 0
+        self.before = random_state() if self.run.reads_values and call.grad_enabled else 0
 
     def model_ends(self, call: Call, inputs: Any, output: Any) -> None:
         if not self.before or not call.module.training or self.before == random_state():
@@ -118,7 +115,8 @@ class SameRandomness(Rule):
         if step != self.run.step:
             streak = streak + 1 if state == self.before else 0
             self.seen[call.module] = self.before, self.run.step, streak
-            self.untried = "" if step else self.untried
+            if step and not streak:
+                self.verdict.passes()
         if streak >= 3:
             message = (
                 "Every step starts from the same random state, so dropout and noise repeat. "

@@ -2,15 +2,16 @@
 
 import sys
 import traceback
+from dataclasses import dataclass
 from types import CodeType
 
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.watcher.private import inside_backward
+from badgrad.measure.internals import inside_backward
 from badgrad.watcher.readings import same, sample
-from badgrad.watcher.rule import Rule, Run, held_by
+from badgrad.watcher.rule import Rule, held_by
 
 IN_A_ROW = 2
 WITNESSES = 8  # Of an optimizer's weights, spread evenly.
@@ -18,15 +19,17 @@ WITNESSES = 8  # Of an optimizer's weights, spread evenly.
 
 class NotCleared(Rule):
     name = "gradient-not-cleared"
+    lacks = "no optimizer was seen to apply the gradients of three calls of backward() in turn"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         # Gradients that were applied and are still there: their values, and whether they grew.
         self.left, self.streaks = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self.has_looked = False
 
     def backward_begins(self, losses: list[Tensor]) -> None:
+        self.has_looked |= bool(self.left)
         for weight, (values, _) in list(self.left.items()):
-            if not self.run.closely or not same(values, sample(weight.grad)):
+            if not self.run.reads_values or not same(values, sample(weight.grad)):
                 del self.left[weight]
 
     def backward_ends(self, losses: list[Tensor]) -> None:
@@ -35,13 +38,14 @@ class NotCleared(Rule):
             self.left[weight] = now, grew or not same(values, now)
 
     def step_ends(self, optimizer: Optimizer) -> None:
-        if not self.run.closely or inside_backward():  # There, the clearing is out of sight.
+        # Inside backward, the clearing is out of sight.
+        if not self.run.reads_values or inside_backward():
             return
         weights = held_by(optimizer)
         reused = [weight for weight in weights if self.left.get(weight, (None, False))[1]]
-        self.streaks[optimizer] = (self.streaks.get(optimizer, 0) + 1) * bool(reused)
-        if self.run.steps_of[optimizer] > IN_A_ROW:
-            self.untried = ""
+        self.streaks[optimizer] = self.streaks.get(optimizer, 0) + 1 if reused else 0
+        if self.has_looked and not reused and self.run.steps_of[optimizer] > IN_A_ROW:
+            self.verdict.passes()
         if self.streaks[optimizer] >= IN_A_ROW:
             message = (
                 "Backward adds to the gradient that the last step already applied, so each "
@@ -55,65 +59,63 @@ class NotCleared(Rule):
                 self.left[weight] = values, False
 
 
+@dataclass
+class Witness:
+    """One of an optimizer's weights, by its place, and its gradient after the last backward."""
+
+    index: int
+    gradient: Tensor
+    lost: int  # How many backward passes before that one were cleared.
+
+
 class Discarded(Rule):
     """Code may clear a gradient that served another purpose, made on another line."""
 
     name = "gradient-discarded"
+    lacks = "no optimizer was seen to take a third step with gradients from before that step"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        self.witness = WeakIdKeyDictionary()  # One weight, and its gradient after backward.
+    def set_up(self) -> None:
+        self.witnesses, self.streaks = WeakIdKeyDictionary(), WeakIdKeyDictionary()
         self.place: list[tuple[CodeType, int]] = []
-        self.lost = self.streak = 0
 
     def backward_begins(self, losses: list[Tensor]) -> None:
-        if not self.run.closely:
+        if not self.run.reads_values:
+            self.witnesses.clear()
             return
         place = [(frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe(1))]
-        cleared = any(not sample(weight.grad).any() for weight in self.witness)
-        self.lost = (self.lost + cleared) * (place == self.place)
+        for optimizer, witness in self.witnesses.items():
+            cleared = not sample(held_by(optimizer)[witness.index].grad).any()
+            witness.lost = witness.lost + cleared if place == self.place else 0
         self.place = place
 
     def backward_ends(self, losses: list[Tensor]) -> None:
-        self.witness.clear()
-        if not self.run.closely:
-            return
-        held = {id(w) for optimizer in self.run.steps_of for w in held_by(optimizer)}
-        for weight in reversed(self.run.weights()):
-            if (
-                (not held or id(weight) in held)
-                and (values := sample(weight.grad)).any()
-                and values.isfinite().all()
-            ):
-                self.witness[weight] = values
-                return
+        for optimizer in list(self.run.optimizers) if self.run.reads_values else ():
+            lost = earlier.lost if (earlier := self.witnesses.pop(optimizer, None)) else 0
+            for index, weight in reversed([*enumerate(held_by(optimizer))]):
+                if (values := sample(weight.grad)).any() and values.isfinite().all():
+                    self.witnesses[optimizer] = Witness(index, values, lost)
+                    break
 
     def step_begins(self, optimizer: Optimizer) -> None:
-        held = set(map(id, held_by(optimizer))) if self.witness else ()
-        weight = next((weight for weight in self.witness if id(weight) in held), None)
-        if weight is None or len(self.run.steps_of) > 1:
+        if (witness := self.witnesses.pop(optimizer, None)) is None:
             return
-        left, now = self.witness.pop(weight), sample(weight.grad)
-        if not any(sample(other.grad).any() for other in held_by(optimizer)):
-            fault = (
-                "Its gradient is cleared between backward and the step, so nothing is learnt."
-            )
-        elif (
-            self.lost
-            and now.shape == left.shape
-            and now @ left > 0.999 * now.norm() * left.norm()
-        ):
-            fault = f"Each step has {self.lost + 1} microbatches, and applies only the last."
+        weights = held_by(optimizer)
+        left, now = witness.gradient, sample(weights[witness.index].grad)
+        is_same = now.shape == left.shape and now @ left > 0.999 * now.norm() * left.norm()
+        if not any(sample(weight.grad).any() for weight in weights):
+            fault = "Its gradient is cleared between backward and the step: nothing is learnt."
+        elif witness.lost and is_same:
+            fault = f"Each step has {witness.lost + 1} microbatches, and applies only the last."
         else:
             fault = ""
-        self.streak, self.lost = (self.streak + 1) * bool(fault), 0
-        if self.run.step > IN_A_ROW:
-            self.untried = ""
-        if self.streak > IN_A_ROW:
-            self.found(weight, f"{fault} Call zero_grad() once, after the step.")
+        self.streaks[optimizer] = self.streaks.get(optimizer, 0) + 1 if fault else 0
+        if self.streaks[optimizer] > IN_A_ROW:
+            message = f"{fault} Call zero_grad() once, after the step."
+            self.found(weights[witness.index], message)
+        elif not fault and self.run.step > IN_A_ROW:
+            self.verdict.passes()
 
     def step_ends(self, optimizer: Optimizer) -> None:
-        self.witness.clear()
-        self.lost = 0
+        self.witnesses.pop(optimizer, None)  # A closure runs its backward inside the step.
 
     step_skipped = step_ends

@@ -3,35 +3,32 @@
 from typing import Any
 
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 
-from badgrad.checker.subject import graph_nodes
-from badgrad.watcher.private import age_of
-from badgrad.watcher.rule import Rule, Run
+from badgrad.measure.graph import graph_nodes, is_a
+from badgrad.measure.internals import age_of
+from badgrad.watcher.rule import Rule
 
 STEPS = 5
 RESHAPES = ("View", "Reshape", "Transpose", "Permute", "Squeeze", "Clone", "ToCopy", "Slice")
 
 
-def nodes_of(losses: list[Tensor]) -> list[Any]:
-    return list(graph_nodes({str(index): loss for index, loss in enumerate(losses)}))
-
-
 class GraphGrows(Rule):
     name, chapter = "graph-grows", "backward-twice"
+    lacks = "backward() was not seen in five steps"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.newest = self.step = 0
         self.old_nodes: list[int] = []
 
     def backward_begins(self, losses: list[Tensor]) -> None:
-        if self.step == self.run.step or self.run.step > STEPS:
+        if self.step == self.run.step or len(self.old_nodes) == STEPS:
             return
-        ages = [age_of(node) for node in nodes_of(losses) if not hasattr(node, "variable")]
+        ages = [age_of(node) for node in graph_nodes(losses) if not hasattr(node, "variable")]
         self.old_nodes.append(sum(age <= self.newest for age in ages) if self.step else 0)
         self.newest, self.step = max(ages, default=0), self.run.step
         if len(self.old_nodes) == STEPS:
-            self.untried = ""
+            self.verdict.passes()
             if self.old_nodes == sorted(set(self.old_nodes)):
                 message = (
                     f"Its graph holds {self.old_nodes[-1]} nodes of earlier steps, and more "
@@ -43,20 +40,21 @@ class GraphGrows(Rule):
 
 class SoftmaxTwice(Rule):
     name = "softmax-twice"
-    untried = "no loss that takes logits was seen"
+    lacks = "the first step's graph shows no loss that takes logits"
 
     def backward_begins(self, losses: list[Tensor]) -> None:
-        for node in nodes_of(losses) if self.run.step == 1 else ():
-            if node.name().startswith("NllLoss") and is_a(source(node), "LogSoftmaxBackward"):
+        for node in graph_nodes(losses) if self.run.step == 1 else ():
+            if is_a(node, "NllLoss") and is_a(source(node), "LogSoftmaxBackward"):
                 self.examine(source(source(node)), "SoftmaxBackward", "cross_entropy")
-            elif node.name().startswith("BinaryCrossEntropyWithLogits"):
-                self.examine(
-                    source(node), "SigmoidBackward", "binary_cross_entropy_with_logits"
-                )
+            elif is_a(node, "BinaryCrossEntropyWithLogits"):
+                loss = "binary_cross_entropy_with_logits"
+                self.examine(source(node), "SigmoidBackward", loss)
 
     def examine(self, node: Any, squashing: str, loss: str) -> None:
-        self.untried = ""
-        if is_a(node, squashing):
+        self.verdict.passes()
+        if isinstance(node, BackwardCFunction):
+            self.verdict.give_up("the logits come from compiled code or a custom function")
+        elif is_a(node, squashing):
             op = squashing.removesuffix("Backward").lower()
             message = (
                 f"{loss} applies a {op} itself, and is given the result of one. So the model "
@@ -65,13 +63,9 @@ class SoftmaxTwice(Rule):
             self.found("the loss", message)
 
 
-def is_a(node: Any, kind: str) -> bool:
-    return node is not None and node.name().startswith(kind)
-
-
 def source(node: Any) -> Any:
     """What computed the node's first input."""
     node = node.next_functions[0][0]
-    while node is not None and node.name().removeprefix("Unsafe").startswith(RESHAPES):
+    while is_a(node, RESHAPES):
         node = node.next_functions[0][0]
     return node

@@ -1,32 +1,31 @@
 """A model must train in train() and be validated in eval()."""
 
 import sys
-import traceback
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.modules.dropout import _DropoutNd
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.checker.modes import asks_for_training
-from badgrad.checker.state import generators
-from badgrad.watcher.private import is_compiled
-from badgrad.watcher.rule import Call, Rule, Run, held_by
+from badgrad.measure.ambient import generators, modules_of, parameters_of
+from badgrad.measure.internals import BatchNorm, Dropout, is_compiled
+from badgrad.watcher.rule import Call, Rule, held_by
 
-NO_VALIDATION = "no model that trains was validated"
+NO_SUCH_LAYER = "but has no dropout or batch norm layer that is known to mind"
+IN_TRAIN = "a model ran under no_grad in train()"
 
 
 def random_state() -> int:
     return hash(tuple(bytes(g.get_state().numpy()) for g in generators()))
 
 
-def depends_on_mode(model: nn.Module, kinds: Any = (_DropoutNd, _BatchNorm)) -> bool:
-    return any(isinstance(m, kinds) and getattr(m, "p", 1) > 0 for m in model.modules())
+def depends_on_mode(model: nn.Module) -> bool:
+    return any(
+        isinstance(m, Dropout | BatchNorm) and getattr(m, "p", 1) > 0 for m in modules_of(model)
+    )
 
 
 class DropoutInEval(Rule):
@@ -34,22 +33,25 @@ class DropoutInEval(Rule):
     where a mode or a patch would turn off PyTorch's fast paths."""
 
     name = "dropout-in-eval"
-    untried = "no uncompiled model ran in eval()"
+    lacks = "no model was seen to run in eval()"
     LOOKS = 2
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.looks = WeakIdKeyDictionary()
         self.before = 0
         self.profiler = torch.compiler.disable(self.observe)
-        self.drawn: list[tuple[nn.Module, bool]] = []
+        self.drawn: list[nn.Module] = []
 
     def model_begins(self, call: Call) -> None:
         looks = self.looks.get(call.module, 0)
         if not call.module.training and looks < self.LOOKS:
             self.looks[call.module] = looks + 1
-            if sys.getprofile() is None and not is_compiled(call.module):
-                self.untried = ""
+            if is_compiled(call.module):
+                self.verdict.give_up("a model that ran in eval() is compiled")
+            elif sys.getprofile() is not None:
+                self.verdict.give_up("it needs Python's profiler, which is in use")
+            else:
+                self.verdict.passes()
                 sys.setprofile(self.profiler)
 
     def observe(self, frame: FrameType, event: str, function: Any) -> None:
@@ -57,23 +59,18 @@ class DropoutInEval(Rule):
         if "dropout" in name or name in ("scaled_dot_product_attention", "bernoulli_"):
             before, self.before = self.before, random_state()
             if event == "c_return" and before != self.before and self.run.calls:
-                self.drawn.append((self.run.calls[-1].module, asks_for_training(frame)))
+                self.drawn.append(self.run.calls[-1].module)
 
     def model_ends(self, call: Call, inputs: Any, output: Any) -> None:
         self.close()
         drawn, self.drawn = self.drawn, []
-        for module, is_asked_for in drawn:
-            switched_on = module.training and any(module is m for m in call.module.modules())
-            if switched_on or is_asked_for:
-                self.note(
-                    "Dropout stays on in eval(). The code asks for that, as for sampling."
-                )
-            else:
-                message = (
-                    "It applies dropout although the model is in eval(), so validation is "
-                    "noisy. Pass training=self.training, or dropout_p=0 to attention."
-                )
-                self.found(module, message)
+        message = (
+            "It applies dropout although the model is in eval(), so validation is noisy. Pass "
+            "training=self.training, or dropout_p=0 to attention. If it is meant to, as for "
+            f"sampling, accept this with --expect {self.name}."
+        )
+        for module in drawn:
+            self.found(module, message)
 
     def close(self) -> None:
         if sys.getprofile() is self.profiler:
@@ -89,10 +86,9 @@ class Habits:
 
 class TrainingInEval(Rule):
     name = "training-in-eval"
-    untried = NO_VALIDATION
+    lacks = "no model was seen to go back to train() after a validation in eval()"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.habits = WeakIdKeyDictionary()
 
     def model_begins(self, call: Call) -> None:
@@ -104,7 +100,8 @@ class TrainingInEval(Rule):
         else:
             habits.last_validated = habits.last_validated or self.run.step
         if call.module.training and habits.last_validated:
-            habits.last_validated, self.untried = 0, ""
+            habits.last_validated = 0
+            self.verdict.passes()
 
     def step_ends(self, optimizer: Optimizer) -> None:
         step = self.run.step
@@ -112,12 +109,12 @@ class TrainingInEval(Rule):
             after_training = 0 < habits.last_trained <= habits.last_validated
             if after_training and habits.in_eval == step == habits.last_validated + 2:
                 held = set(map(id, held_by(optimizer)))
-                trains = any(id(w) in held and w.grad is not None for w in model.parameters())
-                if (
-                    trains
-                    and depends_on_mode(model)
-                    and not any(m.training for m in model.modules())
-                ):
+                trains = any(id(w) in held and w.grad is not None for w in parameters_of(model))
+                if not trains or any(module.training for module in modules_of(model)):
+                    continue
+                if not depends_on_mode(model):
+                    self.verdict.give_up(f"a model trains in eval(), {NO_SUCH_LAYER}")
+                else:
                     message = (
                         f"It has stayed in eval() since the validation before step {step - 2}, "
                         "so it trains without dropout or batch statistics. Call model.train() "
@@ -131,19 +128,26 @@ class ValidatingInTrain(Rule):
     sample from a generator that has a critic."""
 
     name = "validating-in-train"
-    untried = NO_VALIDATION
+    lacks = "no model in training was seen to run under no_grad"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.trained, self.suspects = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self.excused = WeakIdKeyDictionary()
 
     def model_begins(self, call: Call) -> None:
         model, step = call.module, self.run.step
         if call.grad_enabled:
             self.trained.setdefault(model, step)
-        elif not call.in_function and step > self.trained.get(model, step) + 2:
-            self.untried = ""
-            if model.training and not is_recalibrating():
+        elif not call.in_function and model in self.trained and model not in self.excused:
+            if not model.training:
+                self.verdict.passes()
+            elif any(
+                isinstance(m, BatchNorm) and m.momentum is None for m in modules_of(model)
+            ):
+                self.verdict.give_up(f"{IN_TRAIN}, with no momentum, as update_bn runs it")
+            elif step <= self.trained[model] + 2:
+                self.verdict.give_up(f"{IN_TRAIN}, in its first steps")
+            else:
                 first, _ = self.suspects.get(model, (step, step))
                 self.suspects[model] = first, step
 
@@ -152,24 +156,25 @@ class ValidatingInTrain(Rule):
 
     def run_ends(self, completed: bool) -> None:
         self.judge(quiet_steps=0 if completed else 4)
+        if self.suspects:
+            self.verdict.give_up(f"{IN_TRAIN} just before the run was cut short")
 
     def judge(self, quiet_steps: int) -> None:
         for model, (first, last) in list(self.suspects.items()):
-            is_routine = (last > first and last - first < 4) or first <= self.trained[model] + 3
-            if is_routine or len(self.run.steps_of) > 1:
-                self.trained[model] = torch.inf
-                del self.suspects[model]
-            elif self.run.step - last >= quiet_steps:
-                del self.suspects[model]
-                if depends_on_mode(model) and any(w.requires_grad for w in model.parameters()):
-                    message = (
-                        "It is run under no_grad while still in train(). If that is a "
-                        "validation, dropout is on and batch norm learns from it. Call "
-                        "model.eval() first."
-                    )
-                    self.found(model, message, step=first)
-
-
-def is_recalibrating() -> bool:
-    frames = traceback.walk_stack(sys._getframe())
-    return any("update_bn" in frame.f_code.co_name for frame, _ in frames)
+            if (last > first and last - first < 4) or first <= self.trained[model] + 3:
+                excuse = "in step after step or from the start, as for a target"
+            elif len(self.run.steps_of) > 1:
+                excuse = "beside a second optimizer, as a generator does for its critic"
+            elif self.run.step - last < quiet_steps:
+                continue
+            elif not depends_on_mode(model):
+                excuse = NO_SUCH_LAYER
+            else:
+                message = (
+                    "It is run under no_grad while still in train(). If that is a validation, "
+                    "dropout is on and batch norm learns from it. Call model.eval() first."
+                )
+                self.found(model, message, step=first)
+                return
+            self.verdict.give_up(f"{IN_TRAIN}, {excuse}")
+            self.excused[model] = self.suspects.pop(model)

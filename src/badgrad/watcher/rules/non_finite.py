@@ -7,22 +7,23 @@ returned NaN. A value that is masked away inside the model is no fault.
 import math
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from badgrad.watcher.private import own_parameters
+from badgrad.measure.internals import own_parameters
 from badgrad.watcher.readings import (
-    Later,
+    DelayedReadings,
     Totals,
     gradient_readings,
     is_known_finite,
     tensors,
     totals,
 )
-from badgrad.watcher.rule import Call, Rule, Run, held_by
+from badgrad.watcher.rule import Call, Rule, held_by
 from badgrad.watcher.trail import Mark, backward_origin, forward_origin, marks_of
 
 LONGEST_TRAIL, SMALL = 20_000, 2**14
@@ -41,16 +42,16 @@ class Pass:
 
 class NonFinite(Rule):
     name = "non-finite"
-    untried = "no backward ran"
+    lacks = "no call of backward() was seen"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.trail: list[Mark] = []
         self.unscaled: list[Tensor] = []
-        self.later, self.sums = Later(), Totals()
+        self.later, self.sums = DelayedReadings(), Totals()
         # Backward passes that overflowed in float16, which a loss scaler may absorb.
         self.overflows, self.good_scale, self.bad_step = 0, 0.0, 0
         self.first_overflow = "", "", 0
+        self.unfinished = 0
 
     def model_begins(self, call: Call) -> None:
         if len(self.trail) > LONGEST_TRAIL:
@@ -63,11 +64,15 @@ class NonFinite(Rule):
     def scales(self, loss: Any) -> None:
         self.unscaled = totals(tensors(loss))
 
+    def backward_begins(self, losses: list[Tensor]) -> None:
+        self.unfinished += 1
+
     def backward_ends(self, losses: list[Tensor]) -> None:
-        self.untried = ""
+        self.unfinished -= 1
+        self.verdict.passes()
         # A larger tensor is no loss, and may hold a mask.
         sums = self.unscaled or totals(loss for loss in losses if loss.numel() == 1)
-        weights = [weight for weight in self.run.weights() if weight.grad is not None]
+        weights = [weight for weight in self.run.all_weights() if weight.grad is not None]
         # A NaN flows down to the first layer and the norms, so on a CPU those are read first.
         cheap = weights[:1] + [weight for weight in weights[1:] if weight.numel() <= SMALL]
         is_sound = all(all(map(is_known_finite, totals([w.grad]))) for w in cheap)
@@ -77,15 +82,14 @@ class NonFinite(Rule):
         gradients = gradient_readings(weights)
         done = Pass(self.run.step, self.trail, [w for w, _ in gradients], bool(self.unscaled))
         self.trail, self.unscaled, self.sums = [], [], Totals()
-        sums = [m.total for m in done.trail if m.total is not None] + [
-            total for _, total in gradients
-        ]
+        sums = [mark.total for mark in done.trail if mark.total is not None]
+        sums += [total for _, total in gradients]
         self.later.read(sums + losses, partial(self.judge, done))
-        self.later.deliver(wait=self.run.closely)
+        self.later.deliver(wait=self.run.reads_values)
 
     def judge(self, done: Pass, values: list[float]) -> None:
         if math.isfinite(sum(values)):
-            if done.scaled and self.run.closely:
+            if done.scaled and self.run.reads_values:
                 self.good_scale = self.run.scaler.get_scale()
             return
         read = iter(values)
@@ -101,21 +105,15 @@ class NonFinite(Rule):
             # Once the step is over, its update may have spoilt them.
             used = [w for mark in done.trail for w in own_parameters(mark.module)]
             where, message = forward_origin(made, used if done.step == self.run.step else [])
-            skips = " The loss scaler skips such a step without a word." * done.scaled
+            skips = " The loss scaler skips such a step without a word." if done.scaled else ""
             chapter = OVERFLOW if made[0].dtype == torch.float16 else MASKS
             self.found(where, message + skips, chapter, done.step)
         elif not math.isfinite(loss):
             message = f"In forward the loss is {loss}, although no module returned that."
             self.found("the loss", message, MASKS, done.step)
         elif not all(finite):
-            spoilt, sound = (
-                [
-                    w
-                    for w, is_finite in zip(done.weights, finite, strict=True)
-                    if is_finite == kind
-                ]
-                for kind in (False, True)
-            )
+            spoilt = [*compress(done.weights, (not is_finite for is_finite in finite))]
+            sound = [*compress(done.weights, finite)]
             self.blame_backward(done, partial(backward_origin, done.trail, spoilt, sound))
 
     def blame_backward(self, done: Pass, origin: partial[tuple[str, str]]) -> None:
@@ -126,10 +124,10 @@ class NonFinite(Rule):
         if self.overflows == 1:
             self.first_overflow = *origin(), done.step
         where, _, step = self.first_overflow
-        self.note(
+        self.verdict.notes = [
             f"Gradients overflowed in {self.overflows} backward passes, first at step {step} "
             f"in {where}. A loss scaler finds its scale by skipping a few such steps."
-        )
+        ]
         if done.scaled and self.run.scaler.get_scale() < max(self.good_scale / 32, 2**-4):
             where, message = origin()
             more = f" By now {self.overflows} passes are lost, and a lower scale does not help."
@@ -144,6 +142,10 @@ class NonFinite(Rule):
     def run_ends(self, completed: bool) -> None:
         self.read([], [])
         self.later.deliver(wait=True)
+        if self.unfinished:
+            self.verdict.give_up("a backward raised, so its gradients could not be read")
+        if self.overflows and not self.run.steps_of:
+            self.verdict.give_up("gradients overflowed, and no step was ever applied")
         is_low = not self.run.scaler or self.run.scaler.get_scale() <= 2
         if self.overflows >= 16 and is_low and not self.run.steps_of:
             where, message, step = self.first_overflow

@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
+from badgrad.measure.ambient import parameters_of
+from badgrad.measure.internals import local_values, own_parameters
 from badgrad.watcher.names import alive, models, name_of
-from badgrad.watcher.private import local, own_parameters
 from badgrad.watcher.readings import same, sample
-from badgrad.watcher.rule import Call, Rule, Run, held_by, some
+from badgrad.watcher.rule import Call, Rule, held_by, how_many
 
 PATIENCE = 3  # Steps, or as many backward passes.
 IN_FUNCTION = (
@@ -27,17 +28,16 @@ TORCH = str(Path(torch.__file__).parent) + os.sep
 
 
 class NoGradient(Rule):
-    """A layer whose output is unused or detached may be idle on purpose, and gets a note."""
+    """A layer whose output is unused or detached may be idle on purpose, so it is undecided."""
 
     name, chapter = "no-gradient", "frozen-input-checkpoint"
+    lacks = "no optimizer was seen to take a third step"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        self.hidden = (
-            WeakIdKeyDictionary()
-        )  # For a module that autograd misses: since when, why.
+    def set_up(self) -> None:
+        # For each module that autograd misses: since when, and why.
+        self.hidden = WeakIdKeyDictionary()
         self.excused: set[int] = set()
-        self.fed = WeakIdKeyDictionary()
+        self.offered, self.fed = WeakIdKeyDictionary(), WeakIdKeyDictionary()
 
     def forward_begins(self, call: Call) -> None:
         if call.grad_enabled:  # Perhaps in a recomputation, so its checkpoint has a backward.
@@ -49,14 +49,17 @@ class NoGradient(Rule):
             self.hidden.setdefault(call.module, (self.run.step, why))
 
     def backward_ends(self, losses: list[Tensor]) -> None:
-        if self.hidden and self.run.closely:  # A script may skip the step that would show them.
+        # A script may skip the step that would show them.
+        if self.hidden and self.run.reads_values:
             self.fed.update({w: True for w in self.run.weights() if w.grad is not None})
 
     def step_ends(self, optimizer: Optimizer) -> None:
-        if not self.run.closely:
+        if not self.run.reads_values:
             return
         self.fed.update({w: True for w in held_by(optimizer) if w.grad is not None})
-        self.untried = "" if self.run.step >= PATIENCE else self.untried
+        if self.run.step >= PATIENCE:
+            self.verdict.passes()
+        self.offered.update({w: True for w in held_by(optimizer) if w.requires_grad})
         held = {id(w) for w in held_by(optimizer) if w.requires_grad and w not in self.fed}
         starved = [
             (weight, why)
@@ -67,21 +70,21 @@ class NoGradient(Rule):
         ]
         if starved and (starved[0][1] == IN_FUNCTION or freezes_by_flag(starved[0][0])):
             message = "It is in the optimizer and its layer runs, but it never gets a gradient."
-            self.found(starved[0][0], f"{message} {starved[0][1]}{some(starved)}")
+            self.found(starved[0][0], f"{message} {starved[0][1]}{how_many(starved)}")
 
     def run_ends(self, completed: bool) -> None:
-        held = [weight for optimizer in self.run.steps_of for weight in held_by(optimizer)]
-        used = {id(weight) for weight in self.run.weights()}
-        idle = [w for w in held if id(w) in used and w.requires_grad and w not in self.fed]
-        if idle and not self.untried and self.run.start == 1:
-            self.note(
-                f"{name_of(idle[0])} had no gradient in any step that was read.{some(idle)}"
-            )
+        if idle := [weight for weight in self.offered if weight not in self.fed]:
+            reason = "a weight had no gradient in any step that was read, perhaps on purpose"
+            self.verdict.give_up(reason, first_of(idle))
+
+
+def first_of(weights: list[Tensor]) -> str:
+    return name_of(weights[0]) + (f" and {len(weights) - 1} more" if weights[1:] else "")
 
 
 def freezes_by_flag(weight: Tensor) -> bool:
     """Whether its model has frozen weights. If not, no_grad may be the way that it freezes."""
-    every = ([*model.parameters()] for model in models())
+    every = ([*parameters_of(model)] for model in models())
     return any(not w.requires_grad for ws in every if any(w is weight for w in ws) for w in ws)
 
 
@@ -89,28 +92,25 @@ class NotInOptimizer(Rule):
     """Leaving a weight out of the optimizer is one way to freeze it, so that is not enough."""
 
     name, chapter = "not-in-optimizer", "stale-optimizer-parameters"
+    lacks = "no uncompiled call of a module with weights was seen, or there was no fourth step"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        self.made = WeakIdKeyDictionary()
+    def set_up(self) -> None:
         self.late = WeakIdKeyDictionary()  # For each weight, what befell it after an optimizer.
         self.waiting = WeakIdKeyDictionary()  # Its values, and the passes that it has sat out.
         self.frozen = WeakIdKeyDictionary()
-        self.backwards = 0
-
-    def optimizer_made(self, optimizer: Optimizer) -> None:
-        self.made[optimizer] = True
+        self.backwards, self.has_looked = 0, False
 
     def registered(self, module: nn.Module, name: str, weight: Tensor) -> None:
-        if self.made and weight is not None:
+        if self.run.optimizers and weight is not None:
             self.late[weight] = "It was made after the optimizer was built."
 
     def backward_ends(self, losses: list[Tensor]) -> None:
         self.backwards += 1
-        if not self.run.closely or (self.run.step == 1 and self.backwards > PATIENCE):
+        if not self.run.reads_values or (self.run.step == 1 and self.backwards > PATIENCE):
             return
-        held = {id(weight) for optimizer in self.run.steps_of for weight in held_by(optimizer)}
+        held = set(map(id, held_by(*self.run.steps_of)))
         for weight in self.run.weights():
+            self.has_looked = True
             if not weight.requires_grad:
                 self.frozen[weight] = True
             elif id(weight) in held:
@@ -119,12 +119,10 @@ class NotInOptimizer(Rule):
                 self.waiting[weight] = sample(weight), self.run.step
 
     def step_ends(self, optimizer: Optimizer) -> None:
-        if self.run.step >= PATIENCE:
-            self.untried = ""
-        if due := [
-            w for w, (_, since) in self.waiting.items() if self.run.step - since == PATIENCE
-        ]:
-            self.judge([w for w in due if self.is_still(w)])
+        if self.run.step > PATIENCE and self.has_looked:
+            self.verdict.passes()
+        due = [w for w, (_, since) in self.waiting.items() if self.run.step - since == PATIENCE]
+        self.judge([w for w in due if self.is_still(w)])
 
     def is_still(self, weight: Tensor) -> bool:
         before = self.waiting[weight][0]
@@ -133,22 +131,16 @@ class NotInOptimizer(Rule):
     def judge(self, still: list[Tensor]) -> None:
         if not still:
             return
-        everyone = [held_by(o) for o in alive(Optimizer) if "param_groups" in vars(o)]
-        stepping = [weight for optimizer in self.run.steps_of for weight in held_by(optimizer)]
-        held, used = {id(w) for ws in everyone for w in ws}, set(map(id, self.run.weights()))
+        built = [each for each in alive(Optimizer) if "param_groups" in vars(each)]
+        stepping = held_by(*self.run.steps_of)
+        held, used = set(map(id, held_by(*built))), set(map(id, self.run.weights()))
         still = [weight for weight in still if id(weight) not in held]
-        owners = [set(map(id, model.parameters())) for model in models()]
+        owners = [set(map(id, parameters_of(model))) for model in models()]
         owned = set().union(*owners)
         # Master copies have gradients, and an idle layer's weights are at least its model's.
-        strays = [
-            w for w in stepping if id(w) not in used and w.requires_grad and w.grad is None
-        ]
-        shapes = {weight.shape for weight in still}
-        strays = [
-            w
-            for w in strays
-            if id(w) not in owned or (w.shape in shapes and len(strays) == len(stepping))
-        ]
+        idle = [w for w in stepping if id(w) not in used and w.requires_grad and w.grad is None]
+        shapes = {weight.shape for weight in still} if len(idle) == len(stepping) else ()
+        strays = [w for w in idle if id(w) not in owned or w.shape in shapes]
         trained = set().union(*(ids for ids in owners if ids & set(map(id, stepping))))
         for weight in still:
             if strays:
@@ -160,29 +152,32 @@ class NotInOptimizer(Rule):
             else:
                 continue
             message = f"It gets gradients and never changes, since no optimizer holds it. {why}"
-            self.found(weight, message + some(still))
+            self.found(weight, message + how_many(still))
         if still and not self.done:
-            self.note(
-                f"{name_of(still[0])} gets gradients, and is in no optimizer.{some(still)}"
-            )
+            reason = "a weight gets gradients and is in no optimizer, perhaps to freeze it"
+            self.verdict.give_up(reason, first_of(still))
 
     def run_ends(self, completed: bool) -> None:
+        stepped = set(map(id, held_by(*self.run.steps_of)))
+        unmoved = [w for w in self.waiting if id(w) not in stepped and self.is_still(w)]
+        if unmoved and not self.verdict.obstacles:
+            reason = "a weight had gradients, and had not yet moved"
+            self.verdict.give_up(reason, first_of(unmoved))
         if not completed or self.backwards < 2 * PATIENCE:
             return
-        for optimizer in self.made:
+        for optimizer in list(self.run.optimizers):
             weights = held_by(optimizer)
             unmoved = [w for w in weights if w in self.waiting and self.is_still(w)]
             if optimizer not in self.run.steps_of and unmoved and not self.run.scaler:
                 message = f"It gets gradients, but its {type(optimizer).__name__} never steps."
-                self.found(unmoved[0], message + some(unmoved))
+                self.found(unmoved[0], message + how_many(unmoved))
 
 
 class TieBroken(Rule):
     name, chapter = "tie-broken", "stale-optimizer-parameters"
-    untried = "no weights were tied while it watched"
+    lacks = "no two layers were seen to be tied, and then to run and train"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.first_owner = WeakIdKeyDictionary()
         self.ties = WeakIdKeyDictionary()  # For each module, the source of each shared weight.
 
@@ -196,7 +191,7 @@ class TieBroken(Rule):
             del self.ties[module][name]  # Untied on purpose.
 
     def step_ends(self, optimizer: Optimizer) -> None:
-        if not self.run.closely:
+        if not self.run.reads_values:
             return
         for module, names in self.ties.items():
             for name, (owner, label) in names.items():
@@ -206,8 +201,8 @@ class TieBroken(Rule):
     def compare(self, one: Any, other: Any) -> None:
         if not all(isinstance(weight, nn.Parameter) for weight in (one, other)):
             return
-        self.untried = ""
-        places = {v.data_ptr() for v in (local(one), local(other)) if v is not None}
+        self.verdict.passes()
+        places = {v.data_ptr() for v in map(local_values, (one, other)) if v is not None}
         if len(places) == 2 and one.requires_grad and other.requires_grad:
             message = (
                 f"It was tied to {name_of(other)}, and the two now train apart. Tie them again "

@@ -1,8 +1,5 @@
 """Mixed precision: cached casts, updates that round away, and the loss scale."""
 
-import inspect
-import re
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,39 +8,32 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.watcher.private import own_parameters
+from badgrad.measure.internals import own_parameters
 from badgrad.watcher.readings import HALVES, length, sample, tensors
-from badgrad.watcher.rule import Call, Rule, Run, held_by, some
-
-NO_SCALER = "no GradScaler was used"
-COMPENSATES = re.compile(
-    "stochastic_?round|kahan|compensat|master|rand(int|_like)|_sr\\b", re.I
-)
+from badgrad.watcher.rule import Call, Rule, held_by, how_many
 
 
 class StaleCasts(Rule):
     name, chapter = "stale-autocast-cache", "stale-weight-cache"
-    untried = "no layer ran under autocast"
+    lacks = "no layer was seen to run under autocast after a step"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.cached = WeakIdKeyDictionary()  # For each weight, whether it has changed since.
 
     def casts_cleared(self) -> None:
         self.cached.clear()
 
     def forward_ends(self, call: Call, inputs: Any, output: Any) -> None:
-        if not self.run.closely or not (weights := own_parameters(call.module)):
+        if not self.run.reads_values or not (weights := own_parameters(call.module)):
             return
         if not torch.is_autocast_enabled(weights[0].device.type):
             return
-        self.untried = ""
+        if self.run.steps_of:
+            self.verdict.passes()
         is_cast = any(tensor.dtype in HALVES for tensor in tensors(output))
         for weight in weights if is_cast and torch.is_autocast_cache_enabled() else ():
-            is_cached = (
-                weight.ndim > 1 and weight.dtype == torch.float32 and weight.requires_grad
-            )
-            if is_cached and self.cached.setdefault(weight, False):
+            is_cached = weight.dtype == torch.float32 and weight.requires_grad
+            if is_cached and weight.ndim > 1 and self.cached.setdefault(weight, False):
                 message = (
                     "One autocast region spans an optimizer step, so this forward uses a "
                     "cached copy of the old weight. End the region before the step."
@@ -65,31 +55,29 @@ class Progress:
 
 class LostUpdates(Rule):
     name, chapter = "lost-updates", "bf16-lost-updates"
-    untried = "no half-precision weight took eight steps, two of them past the warm-up"
+    lacks = "no half-precision weight was read in eight steps and past warm-up"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.progress = WeakIdKeyDictionary()
 
     def step_ends(self, optimizer: Optimizer) -> None:
         stuck = []
-        for group in optimizer.param_groups if self.run.closely else ():
+        for group in optimizer.param_groups if self.run.reads_values else ():
             rate = float(group.get("lr") or 0)
             for weight in group["params"]:
-                if weight.dtype in HALVES and rate and self.is_stuck(weight, rate):
+                if weight.dtype in HALVES and rate and self.is_stuck(weight, rate, optimizer):
                     stuck.append(weight)
-        if stuck and compensates(optimizer):
-            self.done, self.untried = True, "the optimizer seems to make up for rounding"
-        elif stuck:
+        if stuck:
             message = (
                 f"It is stored in {stuck[0].dtype}, where its updates round away: nine in ten "
                 "of its elements have had gradients and have never moved. Keep the weights in "
-                "float32."
+                "float32. If the optimizer makes up for that, by Kahan sums or stochastic "
+                f"rounding, accept this with --expect {self.name}."
             )
-            self.found(stuck[0], message + some(stuck))
+            self.found(stuck[0], message + how_many(stuck))
 
-    def is_stuck(self, weight: Tensor, rate: float) -> bool:
-        now, pushed = sample(weight), sample(weight.grad) != 0
+    def is_stuck(self, weight: Tensor, rate: float, optimizer: Optimizer) -> bool:
+        now, pushed = sample(exact_copy(weight, optimizer)), sample(weight.grad) != 0
         if weight.grad is None or weight.grad.is_sparse or pushed.shape != now.shape:
             return False
         seen = self.progress.setdefault(weight, Progress(now, torch.zeros_like(now)))
@@ -99,19 +87,17 @@ class LostUpdates(Rule):
         often = seen.pushed >= 8
         if seen.settled < 2 or not often.any():
             return False
-        self.untried = ""
+        self.verdict.passes()
         return bool(often.sum() >= 4 and (now == seen.start)[often].double().mean() >= 0.9)
 
 
-def compensates(optimizer: Optimizer) -> bool:
-    """With Kahan sums, master copies or stochastic rounding, a weight rightly moves seldom."""
-    text = " ".join(str(key) for state in optimizer.state.values() for key in state)
-    if not type(optimizer).__module__.startswith("torch."):
-        with suppress(OSError, TypeError):
-            text += inspect.getsource(type(optimizer))
-        with suppress(OSError, TypeError):
-            text += inspect.getsource(type(optimizer).step)
-    return bool(COMPENSATES.search(text))
+def exact_copy(weight: Tensor, optimizer: Optimizer) -> Tensor:
+    """A wider copy in the optimizer's state takes the updates that the weight cannot show."""
+    for state in tensors(optimizer.state.get(weight)):
+        is_wider = state.shape == weight.shape and state.itemsize > weight.itemsize
+        if is_wider and sample(state).to(weight.dtype).double().equal(sample(weight)):
+            return state
+    return weight
 
 
 class ClippedWhileScaled(Rule):
@@ -119,30 +105,28 @@ class ClippedWhileScaled(Rule):
     Dividing by a count does not."""
 
     name, chapter = "clipped-while-scaled", "fp16-loss-scaling"
-    untried = NO_SCALER
+    lacks = "no GradScaler was seen to unscale enough finite gradients"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.lengths = WeakIdKeyDictionary()  # Of each gradient, after the last backward.
         self.clips = WeakIdKeyDictionary()
 
     def backward_ends(self, losses: list[Tensor]) -> None:
         self.lengths.clear()
-        if self.run.scaler and self.run.closely:
-            self.lengths.update({w: length([w.grad]) for w in self.run.weights()})
+        if self.run.scaler and self.run.reads_values:
+            self.lengths.update({w: length([w.grad]) for w in self.run.all_weights()})
 
     def unscales(self, optimizer: Optimizer) -> None:
         weights = [weight for weight in held_by(optimizer) if weight in self.lengths]
         before = sum(self.lengths.pop(weight) ** 2 for weight in weights) ** 0.5
         if not 0 < before < torch.inf:
             return
-        self.untried, after = "", length(weight.grad for weight in weights)
+        after = length(weight.grad for weight in weights)
         scale, clips = self.run.scaler.get_scale(), self.clips.setdefault(optimizer, [])
-        clips[:] = (
-            [*clips[-2:], (after / before, after)]
-            if 0 < after < min(before / 4, scale / 50)
-            else []
-        )
+        shrank = 0 < after < min(before / 4, scale / 50)
+        clips[:] = [*clips[-2:], (after / before, after)] if shrank else []
+        if len(clips) in (0, 3):
+            self.verdict.passes()
         if len(clips) == 3:
             ratios, norms = zip(*clips, strict=True)
             # A shard, or one optimizer's part, is not held to exactly the same norm.
@@ -153,15 +137,14 @@ class ClippedWhileScaled(Rule):
                     f"the loss scale of {scale:g}, and are divided by it afterwards. Call "
                     "scaler.unscale_(optimizer) before you clip."
                 )
-                self.found(weights[0], message + some(weights))
+                self.found(weights[0], message + how_many(weights))
 
 
 class NeverUnscaled(Rule):
     name, chapter = "never-unscaled", "fp16-loss-scaling"
-    untried = NO_SCALER
+    lacks = "no GradScaler was seen to unscale gradients"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.is_scaled = False
         self.gradients = WeakIdKeyDictionary()
 
@@ -170,19 +153,22 @@ class NeverUnscaled(Rule):
 
     def backward_ends(self, losses: list[Tensor]) -> None:
         self.gradients.clear()
-        if self.is_scaled and self.run.closely:
-            self.gradients.update({w: sample(w.grad) for w in self.run.weights()})
+        if self.is_scaled and self.run.reads_values:
+            self.gradients.update({w: sample(w.grad) for w in self.run.all_weights()})
         self.is_scaled = False
 
     def unscales(self, optimizer: Optimizer) -> None:
-        self.untried = ""
+        self.verdict.passes()
         for weight in held_by(optimizer):
             self.gradients.pop(weight, None)
 
     def step_begins(self, optimizer: Optimizer) -> None:
         for weight in held_by(optimizer) if self.gradients else ():
             before = self.gradients.get(weight)
-            if before is not None and before.any() and before.equal(sample(weight.grad)):
+            if before is not None and before.any():
+                if not before.equal(sample(weight.grad)):
+                    self.verdict.give_up("a step went round the scaler, with changed gradients")
+                    return
                 if (scale := self.run.scaler.get_scale()) != 1:
                     message = (
                         f"The step applies a gradient that still carries the loss scale of "

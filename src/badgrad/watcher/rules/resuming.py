@@ -6,15 +6,13 @@ from typing import Any
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.watcher.rule import Rule, Run, held_by, rate_of
+from badgrad.watcher.rule import Rule, held_by, rate_of
 
 
 class Resuming(Rule):
     chapter = "inexact-resume"
-    untried = "no run with a scheduler was resumed"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.schedulers = WeakIdKeyDictionary()
 
     def scheduler_stepped(self, scheduler: Any) -> None:
@@ -34,9 +32,10 @@ class Loaded:
 
 class LostScheduler(Resuming):
     name = "resume-lost-scheduler"
+    lacks = "no loaded optimizer was seen to step with a scheduler"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
+        super().set_up()
         self.loaded = WeakIdKeyDictionary()
 
     def optimizer_loads(self, optimizer: Optimizer, state: dict[str, Any]) -> None:
@@ -51,8 +50,10 @@ class LostScheduler(Resuming):
             return
         taken, schedulers = self.run.steps_of.get(optimizer, 0), self.schedulers_of(optimizer)
         if not taken and schedulers:
-            self.untried = ""
+            self.verdict.passes()
             loaded.restarted = all(scheduler.last_epoch <= 0 for scheduler in schedulers)
+            if loaded.restarted:
+                self.verdict.give_up("the scheduler starts again, but its rate has not moved")
         # A constant schedule loses nothing, and nor does one that had not yet moved.
         if loaded.restarted and len({loaded.rate, loaded.initial_rate, rate_of(optimizer)}) > 1:
             message = (
@@ -66,6 +67,7 @@ class LostScheduler(Resuming):
 
 class LostOptimizer(Resuming):
     name = "resume-lost-optimizer"
+    lacks = "no loaded scheduler was seen at an optimizer's first step"
 
     position = 0
 
@@ -73,12 +75,10 @@ class LostOptimizer(Resuming):
         self.position = 0
         if optimizer not in self.run.steps_of:
             # What a scheduler did not reach by its own steps, it was loaded with.
-            ahead = [
-                s.last_epoch
-                for s in self.schedulers_of(optimizer)
-                if s.last_epoch > self.schedulers[s]
-            ]
-            self.untried = "" if ahead else self.untried
+            own = self.schedulers_of(optimizer)
+            ahead = [s.last_epoch for s in own if s.last_epoch > self.schedulers[s]]
+            if ahead:
+                self.verdict.passes()
             self.position = 0 if optimizer.state else max(ahead, default=0)
 
     def step_ends(self, optimizer: Optimizer) -> None:
@@ -92,16 +92,17 @@ class LostOptimizer(Resuming):
 
 class Rebuilt(Rule):
     name = "optimizer-rebuilt"
+    lacks = "there were fewer than five steps"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.streaks = WeakIdKeyDictionary()  # By the first weight that the optimizer holds.
 
     def step_ends(self, optimizer: Optimizer) -> None:
         weight = held_by(optimizer)[0]
         is_new = self.run.steps_of[optimizer] == 1 and any(optimizer.state.values())
-        self.streaks[weight] = (self.streaks.get(weight, 0) + 1) * is_new
-        self.untried = "" if self.run.step >= 5 else self.untried
+        self.streaks[weight] = self.streaks.get(weight, 0) + 1 if is_new else 0
+        if self.run.step >= 5:
+            self.verdict.passes()
         if self.streaks[weight] >= 5:
             message = "It is built anew for every step, and loses its moments. Build it once."
             self.found(type(optimizer).__name__, message)

@@ -1,5 +1,7 @@
 """A schedule must reach the optimizer, and last about as long as the run."""
 
+import math
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,11 +9,13 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.watcher.private import source_of
-from badgrad.watcher.rule import Rule, Run, held_by, rate_of
+from badgrad.measure.internals import loader_facts
+from badgrad.watcher.rule import Rule, held_by, rate_of
 
-NO_SCHEDULER = "no torch.optim.lr_scheduler was used"
 LATE = 0.4  # No usual schedule spends this share of its steps near its end.
+OVER = 0.9  # Nor does it stand still at a low rate for this share.
+PATIENCE = 16  # Steps for which a scheduler may stand still.
+IN_EPOCHS = "Is a schedule that counts epochs stepped for each batch?"
 
 
 def is_on_the_host(optimizer: Optimizer) -> bool:
@@ -25,19 +29,42 @@ class Course:
     peak: float = 0.0
     since_low: int = 0  # Steps since the rate first fell to an eighth of its peak.
     at_nothing: int = 0
+    rate: float = 0.0
+    unchanged: int = 0  # Steps at that rate.
+    moved: int = 0  # Steps for which the scheduler moved.
     hurried: int = 0  # Steps for which the scheduler moved more than once.
     pace: int = 1
+    optimizer: str = ""
+
+    def advance(self, rate: float, moves: int) -> None:
+        self.steps, self.moved = self.steps + 1, self.moved + bool(moves)
+        self.unchanged = self.unchanged + 1 if rate == self.rate else 0
+        self.rate = rate
+        if rate > self.peak and not math.isclose(rate, self.peak):  # A cosine comes back to it.
+            self.peak, self.since_low = rate, 0
+        self.since_low += bool(self.since_low) or self.is_low
+        self.at_nothing = self.at_nothing + 1 if rate < self.peak * 1e-5 else 0
+        if moves > 1:
+            self.hurried, self.pace = self.hurried + 1, moves
+
+    @property
+    def is_low(self) -> bool:
+        return self.rate < self.peak / 8
+
+    @property
+    def is_hurried(self) -> bool:
+        return self.hurried > max(2, self.steps / 2)
 
 
 class TooFast(Rule):
     """A schedule may be sized in microbatches. The fault is that it runs out."""
 
     name = "schedule-too-fast"
-    untried = NO_SCHEDULER
+    lacks = "no optimizer with an LRScheduler was seen to take five steps"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.moves, self.courses = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self.latest: deque[Course] = deque(maxlen=8)  # They outlast their optimizers.
 
     def scheduler_stepped(self, scheduler: Any) -> None:
         self.moves[scheduler] = self.moves.get(scheduler, 0) + 1
@@ -53,53 +80,71 @@ class TooFast(Rule):
         return counts
 
     def step_ends(self, optimizer: Optimizer) -> None:
-        if not (moves := self.take_moves(optimizer)) or not is_on_the_host(optimizer):
+        if not (moves := self.take_moves(optimizer)):
             return
-        course, rate = self.courses.setdefault(optimizer, Course()), rate_of(optimizer)
-        course.steps += 1
-        if rate > course.peak:
-            course.peak, course.since_low = rate, 0
-        course.since_low += bool(course.since_low) or rate < course.peak / 8
-        course.at_nothing = (course.at_nothing + 1) * (rate < course.peak * 1e-5)
-        if max(moves) > 1:
-            course.hurried, course.pace = course.hurried + 1, max(moves)
-        late, where = max(4, LATE * course.steps), type(optimizer).__name__
-        self.untried = "" if course.steps > 4 else Rule.untried
-        if course.hurried > max(2, course.steps / 2):
-            pace = f"The scheduler moves {course.pace} times for each step of the optimizer"
-            self.note(f"{pace}. That is right only if the schedule was sized for it.")
-            if course.since_low >= late:
-                del self.run.notes[self.name]
-                spent = course.steps - course.since_low
-                message = f"{pace}, and the schedule was spent after {spent} steps."
-                self.found(where, f"{message} Step it only when the optimizer steps.")
-        elif course.at_nothing >= late:
+        if not is_on_the_host(optimizer):
+            self.verdict.give_up("the learning rate is on a GPU, and reading it means a wait")
+            return
+        if optimizer not in self.courses:
+            self.courses[optimizer] = Course(optimizer=type(optimizer).__name__)
+            self.latest.append(self.courses[optimizer])
+        course = self.courses[optimizer]
+        course.advance(rate_of(optimizer), max(moves))
+        late = max(4, LATE * course.steps)
+        if course.steps > 4:
+            self.verdict.passes()
+        if course.is_hurried and course.since_low >= late:
             message = (
-                f"The learning rate has been next to zero for {course.at_nothing} of "
-                f"{course.steps} steps. Is a schedule that counts epochs stepped for each "
-                "batch?"
+                f"The scheduler moves {course.pace} times for each step of the optimizer, and "
+                f"the schedule was spent after {course.steps - course.since_low} steps. Step "
+                "it only when the optimizer steps."
             )
-            self.found(where, message)
+            self.found(course.optimizer, message)
+        elif not course.is_hurried and course.at_nothing >= late:
+            state = f"next to zero for {course.at_nothing} of {course.steps} steps"
+            self.found(course.optimizer, f"The learning rate has been {state}. {IN_EPOCHS}")
+
+    def run_ends(self, completed: bool) -> None:
+        for course in self.latest:
+            if course.moved <= course.steps / 2:  # Once an epoch, so not too often.
+                continue
+            if course.is_low and course.unchanged >= max(50, OVER * course.steps):
+                message = (
+                    f"The learning rate fell from {course.peak:.3g} to {course.rate:.3g} in "
+                    f"{course.steps - course.unchanged} steps, and has stayed there for "
+                    f"{course.unchanged}. {IN_EPOCHS}"
+                )
+                self.found(course.optimizer, message, step=self.run.step - 1)
+            elif course.is_hurried:
+                pace = f"the scheduler moves {course.pace} times in each step"
+                self.verdict.give_up(f"{pace}, which is right only if it was sized for that")
+            elif course.since_low >= LATE * course.steps:
+                when = f"at step {course.steps - course.since_low + 1} of {course.steps}"
+                self.verdict.give_up(f"the rate fell below an eighth of its peak {when}")
+            elif not completed:
+                self.verdict.give_up("the run was cut short, so its length is not known")
 
 
 class NotApplied(Rule):
     name = "schedule-not-applied"
-    untried = NO_SCHEDULER
+    lacks = "no optimizer with an LRScheduler was seen to step"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def set_up(self) -> None:
         self.moves = WeakIdKeyDictionary()  # By optimizer. Building a scheduler is no move.
-        self.pending: tuple[str, str] | None = None
+        # By the optimizer's identity: its kind, steps and rate, while its scheduler stands.
+        self.waiting: dict[int, tuple[str, int, float]] = {}
         self.passes = 0
 
     def fetched(self, iterator: Any, batch: Any) -> None:
-        self.passes += source_of(iterator)[2] == 1
+        self.passes += loader_facts(iterator)[3] == 1
 
     def scheduler_stepped(self, scheduler: Any) -> None:
         optimizer = scheduler.optimizer
         self.moves[optimizer] = self.moves.get(optimizer, 0) + (scheduler.last_epoch > 0)
         if self.moves[optimizer]:
-            self.pending, self.untried = None, ""
+            self.waiting.pop(id(optimizer), None)
+            if any(held_by(o)[0] is held_by(optimizer)[0] for o in self.run.steps_of):
+                self.verdict.passes()
         if self.moves[optimizer] == 2 and optimizer not in self.run.steps_of:
             self.look_for_successor(optimizer)
 
@@ -107,11 +152,8 @@ class NotApplied(Rule):
         weights = set(map(id, held_by(optimizer)))
         for other in self.run.steps_of:
             shares_groups = other.param_groups[0] is optimizer.param_groups[0]
-            if (
-                not shares_groups
-                and other not in self.moves
-                and weights & set(map(id, held_by(other)))
-            ):
+            shares_weights = not weights.isdisjoint(map(id, held_by(other)))
+            if shares_weights and not shares_groups and other not in self.moves:
                 message = (
                     "The scheduler belongs to an optimizer that never steps, so this one keeps "
                     "its learning rate. Build the scheduler after the optimizer that you use."
@@ -119,15 +161,17 @@ class NotApplied(Rule):
                 self.found(type(other).__name__, message)
 
     def step_ends(self, optimizer: Optimizer) -> None:
-        if self.moves.get(optimizer) == 0 and self.run.steps_of[optimizer] == 16:
-            message = (
-                f"It has a scheduler that never steps, so the learning rate stays at "
-                f"{rate_of(optimizer):.3g}. Call scheduler.step()."
-            )
-            self.pending = type(optimizer).__name__, message
+        if self.moves.get(optimizer) == 0:
+            steps, groups = self.run.steps_of[optimizer], optimizer.param_groups
+            self.waiting[id(optimizer)] = type(optimizer).__name__, steps, groups[0]["lr"]
 
     def run_ends(self, completed: bool) -> None:
-        if self.pending and completed and self.passes not in (1, 2):
-            self.found(*self.pending, step=self.run.step - 1)
-        elif self.untried and self.moves:
-            self.untried = "the run was too short to tell whether the scheduler ever steps"
+        for where, steps, rate in self.waiting.values():
+            if steps >= PATIENCE and completed and self.passes not in (1, 2):
+                message = (
+                    f"It has a scheduler that never steps, so the learning rate stays at "
+                    f"{float(rate):.3g}. Call scheduler.step()."
+                )
+                self.found(where, message, step=self.run.step - 1)
+            else:
+                self.verdict.give_up("the run was too short to tell if a scheduler ever steps")

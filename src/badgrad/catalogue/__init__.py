@@ -1,0 +1,1 @@
+"""What the book knows, read without torch: its chapters, its errors, `explain` and `repro`."""

@@ -1,1 +1,0 @@
-"""`scripts/gpu`: take the chapters, the CUDA tests and the benchmarks through a card."""

@@ -1,0 +1,228 @@
+"""Verdicts, findings and their printing, for `check` and `watch` alike."""
+
+import math
+import textwrap
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, repr=False)
+class ProbeFinding:
+    """`error` is a relative L2 distance. It is infinite for NaN, and for an exception."""
+
+    probe: str
+    tensor: str
+    error: float
+    chapter: str | None
+    trigger: str
+    cause: str
+    call: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.probe}: {self.tensor}"
+
+    def __repr__(self) -> str:
+        size = f"is off by {self.error:.3g} (relative error)"
+        lines = [f"{self.label} {size if math.isfinite(self.error) else 'fails'}"]
+        lines += [f"  When: {self.trigger}", f"  Likely cause: {self.cause}"]
+        lines += [f"  Chapter: {self.chapter}"] if self.chapter else []
+        return "\n".join([*map(_wrap, lines), f"  Repeat: {self.call}"])
+
+
+@dataclass(frozen=True, repr=False)
+class RuleFinding:
+    rule: str
+    where: str
+    step: int
+    chapter: str | None
+    message: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.rule}: {self.where}"
+
+    def __repr__(self) -> str:
+        lines = [f"{self.label}, at step {self.step}", _wrap(f"  {self.message}", "  ")]
+        return "\n".join([*lines, f"  Chapter: {self.chapter}"] if self.chapter else lines)
+
+
+Finding = ProbeFinding | RuleFinding
+
+
+@dataclass
+class Verdict:
+    """What one probe or rule knows. It starts undecided, and `lacks` says what it waits for.
+
+    Evidence only adds up. A comparison that held cannot undo a finding, or a part given up.
+    """
+
+    lacks: str
+    applies: bool = True  # False if the code has nothing of the kind that `lacks` names.
+    compared: list[str] | None = None
+    obstacles: dict[str, list[str]] = field(default_factory=dict)  # Triggers, by reason.
+    findings: list[Any] = field(default_factory=list)
+    in_library: list[Any] = field(default_factory=list)  # Findings that the user cannot mend.
+    notes: list[str] = field(default_factory=list)
+
+    def passes(self, compared: Iterable[str] = ()) -> None:
+        """A test that could have failed has run, on the tensors that are named, if any."""
+        self.compared = [*dict.fromkeys([*(self.compared or ()), *compared])]
+
+    def give_up(self, reason: str, trigger: str = "") -> None:
+        triggers = self.obstacles.setdefault(reason, [])
+        if trigger and trigger not in triggers:
+            triggers.append(trigger)
+
+    def note(self, text: str) -> None:
+        """For a hazard that lies outside what the probe or rule claims."""
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def merge(self, other: "Verdict") -> None:
+        """Take in what another rank could and could not decide."""
+        if other.compared is not None:
+            self.passes(other.compared)
+        self.obstacles = other.obstacles | self.obstacles
+
+    @property
+    def outcome(self) -> Literal["found", "passed", "undecided"]:
+        if self.findings or self.in_library:
+            return "found"
+        return "undecided" if self.obstacles or self.compared is None else "passed"
+
+    @property
+    def was_tried(self) -> bool:
+        return self.compared is not None or self.outcome == "found"
+
+    @property
+    def reason(self) -> str:
+        """Why it is undecided."""
+        reasons = (
+            f"{reason} ({first_few(triggers, 3)})" if triggers else reason
+            for reason, triggers in self.obstacles.items()
+        )
+        return "; ".join(reasons) or self.lacks
+
+
+def expectations(expect: Any, names: Collection[str]) -> list[str]:
+    """What the user accepts, each as one of `names`, or as a finding's label."""
+    labels = []
+    for entry in [expect] if isinstance(expect, str | Finding) else expect or ():
+        if isinstance(entry, Finding):
+            entry = entry.label
+        if isinstance(entry, tuple) and len(entry) == 2:
+            entry = "{}: {}".format(*entry)
+        if not isinstance(entry, str) or entry.partition(": ")[0] not in names:
+            raise ValueError(
+                f'expect takes findings, names, or "name: place"; got {entry!r}. '
+                f"The names are {', '.join(names)}"
+            )
+        labels.append(entry)
+    return labels
+
+
+def is_expected(finding: Finding, expect: Collection[str]) -> bool:
+    return finding.label in expect or finding.label.partition(": ")[0] in expect
+
+
+class Report:
+    """`shortfalls` says why the lack of findings is no assurance, if it is none."""
+
+    def __init__(
+        self,
+        heading: str,
+        verdicts: Mapping[str, Verdict],
+        shortfalls: Sequence[str] = (),
+        expect: Collection[str] = (),
+        strict: bool = False,
+    ) -> None:
+        self._heading, self._verdicts, self._expect = heading, verdicts, expect
+        self.findings: list[Any] = []
+        self.not_checked: dict[str, str] = {}
+        self._not_applicable: dict[str, str] = {}
+        self.passed = [name for name, v in verdicts.items() if v.outcome == "passed"]
+        for name, verdict in verdicts.items():
+            if counted := [f for f in verdict.findings if not is_expected(f, expect)]:
+                self.findings += counted
+            elif verdict.obstacles or (verdict.outcome == "undecided" and verdict.applies):
+                self.not_checked[name] = verdict.reason
+            elif verdict.outcome == "undecided":
+                self._not_applicable[name] = verdict.reason
+        self.findings.sort(key=lambda finding: getattr(finding, "step", 0))
+        self._shortfalls = list(dict.fromkeys(shortfalls))
+        if strict and self.not_checked:
+            left = ", ".join(self.not_checked)
+            self._shortfalls.append(f"strict=True, and not all was checked: {left}.")
+
+    @property
+    def ok(self) -> bool:
+        """Whether comparisons ran that could have failed, and none did."""
+        return not self.findings and not self._shortfalls
+
+    def __bool__(self) -> bool:  # Otherwise `assert check(...)` could never fail.
+        return self.ok
+
+    def __repr__(self) -> str:
+        return self._text(map(repr, self.findings))
+
+    def summary(self) -> str:
+        """For findings that were printed in full when they were made."""
+        return self._text([_section("Printed above:", (f.label for f in self.findings))])
+
+    def _text(self, findings: Iterable[str]) -> str:
+        count, verdicts = len(self.findings), self._verdicts.values()
+        result = f"{count or 'no'} finding{'' if count == 1 else 's'}"
+        if self._shortfalls and not count:
+            result = "not ok, although nothing was found"
+        accepted = [f for v in verdicts for f in v.findings if f not in self.findings]
+        in_library = [f for v in verdicts for f in v.in_library]
+        notes = [f"{name}: {text}" for name, v in self._verdicts.items() for text in v.notes]
+        notes += [
+            f"{label!r} was expected, and not found."
+            for label in self._expect
+            if not any(is_expected(finding, [label]) for finding in accepted + in_library)
+        ]
+        compared = list(dict.fromkeys(name for v in verdicts for name in v.compared or ()))
+        last = [f"Passed: {', '.join(self.passed)}"] if self.passed else []
+        last += [f"Compared: {first_few(compared, 6)}"] if compared else []
+        parts = [
+            f"{self._heading}: {result}",
+            *findings,
+            _section("Why the check falls short:", self._shortfalls),
+            *(f"Expected, and accepted: {finding!r}" for finding in accepted),
+            *(f"In PyTorch itself, and not counted: {finding!r}" for finding in in_library),
+            _section("Noted, and no finding:", notes),
+            _section("Not checked:", _by_reason(self.not_checked)),
+            _section("Does not apply:", _by_reason(self._not_applicable)),
+            "\n".join(map(_wrap, last)),
+        ]
+        return "\n\n".join(filter(None, parts))
+
+
+def _by_reason(reasons: dict[str, str]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason, []).append(name)
+    return [f"{', '.join(alike)}: {reason}" for reason, alike in names.items()]
+
+
+def _section(heading: str, lines: Iterable[str]) -> str:
+    wrapped = [_wrap(f"  {line}") for line in lines]
+    return "\n".join([heading, *wrapped]) if wrapped else ""
+
+
+def _wrap(line: str, indent: str = "    ") -> str:
+    return textwrap.fill(line, 88, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def first_few(names: Sequence[str], most: int = 1) -> str:
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def describe(error: BaseException) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    text = " ".join(lines[:3]).partition(" Explanation:")[0][:300]  # Dynamo goes on for a page.
+    return f"{type(error).__name__}: {text}".removesuffix(": ")
