@@ -34,7 +34,7 @@ jobs:
         run: badgrad run --device cpu 2>&1 | tee run.log
       - name: Test the fixes
         if: ${{ !cancelled() && steps.chapters.outcome != 'skipped' }}
-        run: pytest tests/fixes tests/measure tests/reader tests/chapters
+        run: pytest tests/fixes tests/estimator tests/measure tests/reader tests/chapters
       - name: Report a bug that no longer reproduces
         if: ${{ failure() && steps.chapters.outcome == 'failure' }}
         env:
