@@ -130,6 +130,11 @@ def test_the_report_names_what_was_compared():
     assert "bounds: the code launches no Triton kernel" in str(report)
 
 
+def test_a_gradient_that_was_never_sent_is_not_said_to_be_compared():
+    report = badgrad.check(lambda x: (x.sin(), x.detach().cos()), leaf(4, 6), probes=["writes"])
+    assert str(report).endswith("args[0], gradient arriving at output[0]")
+
+
 def test_strict_fails_what_was_not_checked():
     def dense_only(x):
         assert x.is_contiguous()

@@ -100,7 +100,8 @@ def writes(base: Baseline) -> None:
         base.trigger = "backward overwrites it"
         # A kernel may skip its write when the gradient is 1, or copy one that is not dense.
         upstream = subject.upstream(forward)
-        incoming = Witness({f"gradient arriving at {n}": g for n, g in upstream.items()})
+        sent = {n: g for n, g in upstream.items() if forward.outputs[n].requires_grad}
+        incoming = Witness({f"gradient arriving at {n}": g for n, g in sent.items()})
         visible = Witness(forward.outputs | forward.inputs | subject.weights)
         subject.backward(forward, upstream)
         base.found(visible.written(), cause, CHAPTER)
