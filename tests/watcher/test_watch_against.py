@@ -131,11 +131,22 @@ def test_a_fault_that_creeps_in_is_not_passed(compare):
     assert "the runs drift apart" in report.not_checked["runs-differ"], report
 
 
-def test_a_weight_that_only_one_run_has_is_not_passed(compare):
+def test_a_renamed_weight_is_not_passed(compare):
     def rename(line):
         return json.loads(json.dumps(line).replace("2.weight", "head.weight"))
 
-    assert "(2.weight)" in compare(train, train, rename).not_checked["runs-differ"]
+    assert "(2.weight and 1 more)" in compare(train, train, rename).not_checked["runs-differ"]
+
+
+@pytest.mark.parametrize("sizes", [(3, 0), (0, 3), (3, 5)], ids=["saved", "this", "resized"])
+def test_a_weight_that_only_one_run_has_is_not_passed(compare, sizes):
+    def with_extra(size):
+        def add(model):
+            model.extra = nn.Parameter(torch.zeros(size)) if size else None
+
+        return partial(train, at=from_step(1, add))
+
+    assert "(extra)" in compare(*map(with_extra, sizes)).not_checked["runs-differ"]
 
 
 @pytest.mark.parametrize("forward_rounds", [False, True])

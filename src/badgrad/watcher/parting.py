@@ -47,10 +47,10 @@ class Judge:
         half = line["half"] or saved_line["half"]
         if "sketches" not in saved_line:
             verdict.note(ONLY_NORMS)
+        gradients = [label for label in ours | saved if label.startswith(GRADIENT)]
         saved = {k: saved[k] for k in ours if k in saved and saved[k].count == ours[k].count}
-        alone = [k.removeprefix(GRADIENT) for k in ours if GRADIENT in k and k not in saved]
-        if alone:
-            verdict.give_up("the saved run has no such weight of that size", first_few(alone))
+        if alone := [k.removeprefix(GRADIENT) for k in gradients if k not in saved]:
+            verdict.give_up("only one run has a weight of that name and size", first_few(alone))
         gaps = [*gaps_between(ours, saved, half)]
         if any(label.startswith((OUTPUT, GRADIENT, LOSS)) for label in saved):
             verdict.passes()
