@@ -2,13 +2,13 @@
 
 import os
 from contextlib import suppress
+from importlib.util import find_spec
 
 import pytest
 import torch
 from hypothesis import settings
 
 from support import DEVICE
-from toybook import ToyBook
 
 if DEVICE == "cpu":
     os.environ["TRITON_INTERPRET"] = "1"
@@ -55,6 +55,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True, scope="session")
 def kernels_can_loop():
     """For Liger's kernels in Triton 3.6's interpreter. A page's `set_up` does the same."""
+    if find_spec("triton") is None:
+        yield
+        return
     from badgrad.measure.interpreter import loop_bounds  # It imports Triton, so not sooner.
 
     with loop_bounds():
@@ -68,5 +71,7 @@ def seed():
 
 @pytest.fixture
 def toy(tmp_path):
+    from toybook import ToyBook  # The tools are also tested without the book's libraries.
+
     # Paths are text to every tool, whatever characters they hold.
     return ToyBook(tmp_path / "a {toy} book")

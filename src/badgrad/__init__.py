@@ -6,6 +6,8 @@ The names in `__all__` are the whole public API. Every submodule is private.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from badgrad.measure import versions as _versions
+
 if TYPE_CHECKING:
     from badgrad.checker.run import check
     from badgrad.estimator.batch_search import largest_batch
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from badgrad.fixes.linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
     from badgrad.fixes.patching import patch
     from badgrad.fixes.swiglu import SwiGLU
-    from badgrad.watcher.session import watch
+    from badgrad.watcher.block import watch
 
 __all__ = [
     "CausalSelfAttention",
@@ -50,13 +52,20 @@ _HOMES = {
     "largest_batch": "badgrad.estimator.batch_search",
     "linear_cross_entropy": "badgrad.fixes.linear_cross_entropy",
     "patch": "badgrad.fixes.patching",
-    "watch": "badgrad.watcher.session",
+    "watch": "badgrad.watcher.block",
 }
+_WITHOUT_TRITON = "CausalSelfAttention", "checkpoint_blocks", "estimate_memory", "largest_batch"
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'badgrad' has no attribute {name!r}")
+    if name in ("check", "watch"):
+        _versions.require_for_tools(name)
+    elif name in _WITHOUT_TRITON:
+        _versions.require_for_fixes(name)
+    else:
+        _versions.require_for_kernels(name)
     return getattr(_import_module(_HOMES[name]), name)
 
 

@@ -14,6 +14,7 @@ from badgrad.records.errors import BookError
 READING_THE_BOOK = ["yaml", "pydantic"]
 # `build` and `lab` need more, which a GPU machine may lack.
 NOTEBOOK_TOOLS = [*READING_THE_BOOK, "jupytext", "papermill", "ipykernel"]
+PACKAGES = {"yaml": "pyyaml", "jupyter_book": '"jupyter-book<2"'}  # Where pip's name differs.
 
 
 def positive(text: str) -> int:
@@ -85,9 +86,10 @@ def make_parser() -> argparse.ArgumentParser:
     repro = add("repro", "Print a case's standalone script.", "repro")
     repro.set_defaults(action="catalogue.repro:repro", needs=READING_THE_BOOK)
     repro.add_argument("slug", metavar="SLUG", help="the case")
-    watch = add("watch", "Run a training script, and report its silent faults.", "watch")
+    watch = add("watch", "Run a training command, and report its silent faults.", "watch")
+    watch.usage = "badgrad watch [options] SCRIPT | -m MODULE | COMMAND [ARG...]"
     watch.add_argument(
-        "--steps", type=positive, metavar="N", help="stop after N optimizer steps"
+        "--steps", type=positive, metavar="N", help="end the run after N optimizer steps"
     )
     for flag, purpose in (
         ("--json", "write the findings to FILE"),
@@ -98,9 +100,14 @@ def make_parser() -> argparse.ArgumentParser:
     watch.add_argument(
         "--expect", action="append", metavar="RULE", help="accept a rule's finding; may repeat"
     )
-    watch.add_argument("script", metavar="SCRIPT", help="a Python file, unchanged")
     watch.add_argument(
-        "arguments", nargs=argparse.REMAINDER, metavar="ARG", help="for the script"
+        "-m", action="store_true", dest="is_module", help="run a module, as python -m does"
+    )
+    watch.add_argument(
+        "command",
+        nargs=argparse.REMAINDER,
+        metavar="COMMAND",
+        help="a Python file or any command, such as torchrun, and its arguments",
     )
 
     for command in listing, explain:
@@ -121,35 +128,47 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def require(command: str, modules: list[str]) -> None:
+    """An extra takes gigabytes, so it is named only if torch itself is among what is missing."""
+    missing = [module for module in modules if find_spec(module) is None]
+    if not missing:
+        return
+    remedy = "pip install " + " ".join(PACKAGES.get(module, module) for module in missing)
+    if {"torch", "triton"} & {*missing}:
+        remedy = (
+            "Install the extra badgrad[book]: use its line under Install on the site's front "
+            'page, or in a clone, pip install ".[book]"'
+        )
+    raise BookError(f"{command} needs {', '.join(missing)}. {remedy}")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser()
     args, unknown = parser.parse_known_args(argv)
     if unknown and args.name != "lab":
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    if args.name == "watch":  # The script's signals, errors and exit status stay its own.
-        from badgrad.watcher.command import watch_script
+    if args.name == "watch":  # The command's signals and exit status stay its own.
+        if os.name != "posix":
+            parser.error("watch needs Linux or macOS. Elsewhere, use: with badgrad.watch():")
+        from badgrad.watcher.launcher.command import watch_command
 
-        return watch_script(args)
+        return watch_command(args)
     args.jupyter_options = unknown
     # Unwind as for Ctrl-C, so that the kernel is stopped and partial files are removed.
-    for stop in signal.SIGTERM, signal.SIGHUP:
+    for stop in signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):  # Not on Windows.
         if signal.getsignal(stop) != signal.SIG_IGN:  # As under nohup.
             signal.signal(stop, signal.default_int_handler)
-    needs = [*args.needs, "uv"] if getattr(args, "pinned", False) else args.needs
     try:
-        if missing := [module for module in needs if find_spec(module) is None]:
-            raise BookError(
-                f"{args.name} needs {', '.join(missing)}. Install the extra badgrad[book]: "
-                "use the first line under Install on the site's front page, or in a clone, "
-                'pip install ".[book]"'
-            )
+        require(
+            args.name, [*args.needs, "uv"] if getattr(args, "pinned", False) else args.needs
+        )
         from badgrad.catalogue.book import Book
 
         pkgutil.resolve_name(f"badgrad.{args.action}")(Book.find(), args)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 141  # As for SIGPIPE.
     except (BookError, OSError) as error:
         print(f"badgrad: {error}", file=sys.stderr)
         return 1

@@ -81,7 +81,8 @@ class Verdict:
             self.notes.append(text)
 
     def merge(self, other: "Verdict") -> None:
-        """Take in what another rank could and could not decide."""
+        """Take in what another process could and could not decide."""
+        self.findings, self.notes = self.findings or other.findings, self.notes or other.notes
         if other.compared is not None:
             self.passes(other.compared)
         self.obstacles = other.obstacles | self.obstacles
@@ -137,8 +138,10 @@ class Report:
         shortfalls: Sequence[str] = (),
         expect: Collection[str] = (),
         strict: bool = False,
+        remarks: Sequence[str] = (),
     ) -> None:
         self._heading, self._verdicts, self._expect = heading, verdicts, expect
+        self._remarks = remarks
         self.findings: list[Any] = []
         self.not_checked: dict[str, str] = {}
         self._not_applicable: dict[str, str] = {}
@@ -188,7 +191,7 @@ class Report:
         last = [f"Passed: {', '.join(self.passed)}"] if self.passed else []
         last += [f"Compared: {first_few(compared, 6)}"] if compared else []
         parts = [
-            f"{self._heading}: {result}",
+            "\n".join([f"{self._heading}: {result}", *map(_wrap, self._remarks)]),
             *findings,
             _section("Why the check falls short:", self._shortfalls),
             *(f"Expected, and accepted: {finding!r}" for finding in accepted),

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from badgrad.watcher.block import Watch
 from badgrad.watcher.rules.comparison import Comparison
-from badgrad.watcher.session import Watch
+from badgrad.watcher.saved_runs import HEADER
 
 
 class Model(nn.Sequential):
@@ -44,10 +45,10 @@ def train(steps=20, half=False, loss=cross_entropy, at=lambda step, model: None,
 def compare(tmp_path):
     def run(first, second, edit=lambda line: line):
         path = tmp_path / "run.jsonl"
-        with Watch(extra=[partial(Comparison, path, None)]):
+        lines = [HEADER]
+        with Watch(extra=[partial(Comparison, lines.append, None)]):
             first()
-        lines = [json.dumps(edit(json.loads(line))) for line in path.read_text().splitlines()]
-        path.write_text("\n".join(lines))
+        path.write_text("\n".join(json.dumps(edit(dict(line))) for line in lines))
         with Watch(extra=[partial(Comparison, None, path)]) as watch:
             second()
         return watch.report

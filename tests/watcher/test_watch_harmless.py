@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
-from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+from torch.utils.checkpoint import checkpoint
 from training import Apply, adam, loss_of, mlp, train, train_scaled
 
 import badgrad
@@ -21,7 +21,7 @@ from support import DEVICE
 
 def selective(model):
     saved = [torch.ops.aten.addmm.default, torch.ops.aten.sum.default]
-    contexts = partial(create_selective_checkpoint_contexts, saved)
+    contexts = partial(torch.utils.checkpoint.create_selective_checkpoint_contexts, saved)
     return loss_of(partial(checkpoint, model, use_reentrant=False, context_fn=contexts))
 
 

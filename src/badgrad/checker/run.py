@@ -3,14 +3,13 @@
 import logging
 import sys
 import traceback
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 
-from badgrad.checker.baseline import Baseline
+from badgrad.checker.baseline import Baseline, UndecidedError
 from badgrad.checker.blame import came_from_user_code
 from badgrad.checker.budget import OUT_OF_TIME, Budget, OutOfTime
 from badgrad.checker.ledger import Ledger
@@ -18,11 +17,18 @@ from badgrad.checker.modes import EMPTY
 from badgrad.checker.options import allowance, choose, validate
 from badgrad.checker.probes import OF_KERNELS, PROBES, schedule
 from badgrad.checker.probes.promises import validate_promises
-from badgrad.checker.process import StepsAnOptimizer, sparing_optimizers, without_fast_paths
+from badgrad.checker.process import (
+    StepsAnOptimizer,
+    sparing_optimizers,
+    without_fast_paths,
+    without_warnings,
+)
 from badgrad.checker.state import keeping_random_state
 from badgrad.checker.subject import Results, Subject, outputs_of
 from badgrad.checker.tensors import has_nan, has_values
 from badgrad.checker.variants import Variant
+from badgrad.measure.internals import compiler_switched
+from badgrad.measure.versions import HIGHER_ORDER_OPS, lack_of
 from badgrad.report import Finding, Report, Verdict, describe, expectations
 
 QUIET_SECONDS = 10.0
@@ -67,7 +73,7 @@ def check(
     subject.progress = progress(subject.budget, ledger, names)
     with (
         keeping_random_state(),
-        warnings.catch_warnings(action="ignore"),
+        without_warnings(),
         torch.inference_mode(False),
         torch.enable_grad(),
         without_fast_paths(),
@@ -119,6 +125,8 @@ def run_all(
                 ledger.shortfalls.append(
                     f"{spoilt[0]} holds NaN, which hides what lies behind it."
                 )
+    except UndecidedError as lack:
+        reason = str(lack)
     except OutOfTime:
         ledger.shortfalls.append(OUT_OF_TIME)
     if subject.budget.has_interrupted:
@@ -129,13 +137,17 @@ def run_all(
         )
 
 
+def failed_in_higher_order_op() -> bool:
+    return "_higher_order_ops" in traceback.format_exc()
+
+
 def first_run(subject: Subject, stances: ExitStack) -> Results:
     """Run compiled code eagerly from here on, or probes would use up its recompilations."""
-    stances.enter_context(torch.compiler.set_stance("force_eager"))
+    stances.enter_context(compiler_switched(on=False))
     try:
         return subject.first_run()
     except Exception:
-        if "_higher_order_ops" not in traceback.format_exc():
+        if not failed_in_higher_order_op():
             raise
     stances.close()  # torch.cond and its kin cannot run without the compiler.
     return subject.first_run()
@@ -146,6 +158,8 @@ def set_up(subject: Subject, ledger: Ledger, stances: ExitStack) -> Baseline:
         first = first_run(subject, stances)
         base = Baseline(subject, ledger)
     except Exception as error:
+        if failed_in_higher_order_op() and (lack := lack_of(HIGHER_ORDER_OPS)):
+            raise UndecidedError(lack) from error
         culprit = (
             "The plain call of fn, or its backward,"
             if came_from_user_code(error)

@@ -14,17 +14,17 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from badgrad.checker.tensors import distance, is_plain
+from badgrad.measure import arrays
 from badgrad.measure.ambient import generators, parameters_of
 from badgrad.measure.internals import base_of, gradient_hooks, set_version, version
 from badgrad.measure.nested import children, subscript
 
 DEPTH = 4  # How far to follow objects that are not modules.
-GENERATORS = torch.Generator | random.Random | np.random.RandomState | np.random.Generator
+GENERATORS = torch.Generator, random.Random, *arrays.GENERATORS
 TRAINERS = torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler | torch.amp.GradScaler
 
 
@@ -67,7 +67,7 @@ class SavedTensor:
 
 
 def refill(container: Any, contents: Any) -> None:
-    if isinstance(container, np.ndarray):
+    if isinstance(container, arrays.ARRAYS):
         container[...] = contents
         return
     container.clear()
@@ -101,8 +101,8 @@ class Snapshot:
         self.seen[id(value)] = value
         if isinstance(value, Tensor):
             self.add_tensor(value, name)
-        elif isinstance(value, np.ndarray):
-            if value.flags.writeable and not isinstance(value, np.memmap):  # That is a file.
+        elif isinstance(value, arrays.ARRAYS):
+            if value.flags.writeable and not isinstance(value, arrays.MAPPED_FILES):
                 self.containers.append((value, value.copy()))
         elif isinstance(value, GENERATORS):
             self.generators.append(rewinder(value))
@@ -189,7 +189,7 @@ def rewinder(generator: Any) -> Callable[[], object]:
         return lambda: None
     if isinstance(generator, random.Random):
         return partial(generator.setstate, generator.getstate())
-    if isinstance(generator, np.random.Generator):
+    if hasattr(generator, "bit_generator"):
         return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
     return partial(generator.set_state, generator.get_state())
 
@@ -201,7 +201,9 @@ def referents(function: Any) -> dict[str, object]:
         value = function.__globals__.get(name)
         is_code = inspect.isfunction(value) or isinstance(value, type)
         nearby = is_code and value.__module__ == function.__module__
-        if nearby or isinstance(value, nn.Module | Tensor | np.ndarray | GENERATORS | TRAINERS):
+        if nearby or isinstance(
+            value, (nn.Module, Tensor, arrays.ARRAYS, GENERATORS, TRAINERS)
+        ):
             found[name] = value
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:
@@ -220,19 +222,19 @@ def has_own_state(value: object) -> bool:
 
 def seed_everything(seed: int) -> None:
     random.seed(seed)
-    np.random.seed(seed)
+    for generator in arrays.GLOBAL_GENERATORS:
+        generator.seed(seed)
     for generator in generators():
         generator.manual_seed(seed)
 
 
 @contextmanager
 def keeping_random_state() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()
-    states = [(generator, generator.get_state()) for generator in generators()]
+    python = random.getstate()
+    states = [(each, each.get_state()) for each in (*arrays.GLOBAL_GENERATORS, *generators())]
     try:
         yield
     finally:
         random.setstate(python)
-        np.random.set_state(numpy)
         for generator, state in states:
             generator.set_state(state)

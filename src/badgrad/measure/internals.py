@@ -7,7 +7,7 @@ import math
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -18,12 +18,18 @@ from torch.nn.modules.dropout import _DropoutNd as Dropout
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data.dataloader import _BaseDataLoaderIter as LoaderIterator
 
+from badgrad.measure.ambient import modules_of
+from badgrad.measure.versions import release_of
+
 __all__ = ["BatchNorm", "Dropout", "FakeTensor", "LoaderIterator", "TorchDispatchMode"]
 
+TORCH = release_of("torch")
 # An instrument's own ops must not reach a run's dispatch modes, which may count them.
 hidden_from_modes = torch._C._DisableTorchDispatch
 # The only check that a GPU makes by itself, with Python not waiting.
 assert_on_device = torch._assert_async
+# The function and the file in which every optimizer's step calls its hooks.
+STEP_WRAPPER = "wrapper", torch.optim.Optimizer.profile_hook_step.__code__.co_filename
 
 
 def below_autograd() -> Any:
@@ -60,7 +66,7 @@ def inside_jit_trace() -> bool:
 def inside_another_step() -> bool:
     """Whether an optimizer's step, which is calling a hook, is part of another's."""
     codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
-    return sum(c.co_qualname.endswith("profile_hook_step.<locals>.wrapper") for c in codes) > 1
+    return sum((code.co_name, code.co_filename) == STEP_WRAPPER for code in codes) > 1
 
 
 def age_of(node: Any) -> int:
@@ -76,7 +82,9 @@ def version(tensor: Tensor) -> int:
 def set_version(tensor: Tensor, count: int) -> None:
     """Keep live graphs valid, once the values that they saved are back."""
     if version(tensor) != count:
-        torch._C._autograd._unsafe_set_version_counter((tensor,), (count,))
+        takes_lists = TORCH >= (2, 7)
+        arguments: Any = ((tensor,), (count,)) if takes_lists else (tensor, count)
+        torch._C._autograd._unsafe_set_version_counter(*arguments)
 
 
 def base_of(tensor: Tensor) -> Tensor | None:
@@ -90,13 +98,13 @@ def gradient_hooks(tensor: Tensor) -> list[dict[int, Any]]:
 
 
 def is_sharded(tensor: Tensor) -> bool:
-    return hasattr(tensor, "_local_tensor")
+    return hasattr(type(tensor), "_local_tensor")
 
 
 def local_values(tensor: Tensor) -> Tensor | None:
     """The plain values that this rank holds, if any. Reading them starts no collective."""
-    if type(tensor) is not Tensor:
-        tensor = getattr(tensor, "_local_tensor", tensor)
+    if type(tensor) is not Tensor and is_sharded(tensor):
+        tensor = tensor._local_tensor  # type: ignore[attr-defined]
     if type(tensor) not in (Tensor, nn.Parameter) or tensor.is_meta or tensor.is_nested:
         return None
     tensor = tensor._values() if tensor.is_sparse else tensor
@@ -121,7 +129,7 @@ def is_persistent(module: nn.Module, buffer_name: str) -> bool:
 
 
 def hooks_on(module: nn.Module) -> list[Callable[..., Any]]:
-    """Every hook that a call of `module` runs, except those marked as `only_watches`."""
+    """Every hook that a call of `module` runs."""
     everywhere = torch.nn.modules.module
     tables: list[Any] = [
         module._forward_pre_hooks, everywhere._global_forward_pre_hooks,
@@ -129,13 +137,7 @@ def hooks_on(module: nn.Module) -> list[Callable[..., Any]]:
         module._backward_pre_hooks, everywhere._global_backward_pre_hooks,
         module._backward_hooks, everywhere._global_backward_hooks,
     ]  # fmt: skip
-    hooks = [hook for table in tables for hook in table.values()]
-    return [hook for hook in hooks if not getattr(hook, "only_watches", False)]
-
-
-def forget_keywords(hook_id: int) -> None:
-    """Removing a global forward hook leaves this behind, and `torch.compile` warns of it."""
-    nn.modules.module._global_forward_hooks_with_kwargs.pop(hook_id, None)
+    return [hook for table in tables for hook in table.values()]
 
 
 def uncompiled(module: nn.Module) -> Any:
@@ -144,9 +146,20 @@ def uncompiled(module: nn.Module) -> Any:
 
 
 def is_compiled(model: nn.Module) -> bool:
-    return any(
-        uncompiled(m) is not m or m._compiled_call_impl for m in nn.Module.modules(model)
-    )
+    return any(uncompiled(m) is not m or m._compiled_call_impl for m in modules_of(model))
+
+
+def compiler_switched(on: bool) -> AbstractContextManager[object]:
+    """Switched off, compiled code runs eagerly, and its compilations stay as they are."""
+    if hasattr(torch.compiler, "set_stance"):  # From torch 2.6.
+        return torch.compiler.set_stance("default" if on else "force_eager")
+    from unittest.mock import patch
+
+    from torch._dynamo import eval_frame
+
+    switch: Any = torch._C._dynamo.eval_frame.set_eval_frame
+    name = "_maybe_set_eval_frame" if TORCH >= (2, 5) else "set_eval_frame"
+    return patch.object(eval_frame, name, switch if on else lambda _: switch(None))
 
 
 @contextmanager
@@ -155,9 +168,10 @@ def fresh_compilation() -> Iterator[None]:
     import torch._functorch.config
     import torch._inductor.config
 
+    autograd_cache = {"enable_autograd_cache": False} if TORCH >= (2, 5) else {}
     with (
         torch._inductor.config.patch(fallback_random=True, fx_graph_cache=False),
-        torch._functorch.config.patch(enable_autograd_cache=False),
+        torch._functorch.config.patch(autograd_cache),
     ):
         yield
 
@@ -170,6 +184,15 @@ def loader_facts(iterator: Any) -> tuple[Any, Any, int, int]:
         iterator._num_workers,
         iterator._num_yielded,
     )
+
+
+def is_scaling(scaler: Any) -> bool:
+    """This and the next read fields, since a subclass's methods are the user's code."""
+    return bool(scaler._enabled)
+
+
+def loss_scale(scaler: Any) -> float:
+    return float(scaler._init_scale if scaler._scale is None else scaler._scale)
 
 
 def default_store() -> Any:

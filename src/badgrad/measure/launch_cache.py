@@ -8,8 +8,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from torch import Tensor
+
+from badgrad.measure.arrays import np
 
 MOST_BYTES, KEPT = 2**18, 16  # Of a launch's tensors; of launches with the same arguments.
 SCALARS = int | float | str | None

@@ -12,10 +12,12 @@ from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
-
+from badgrad.measure.arrays import np
 from badgrad.measure.launch_cache import LaunchCache
 from badgrad.measure.nested import named_tensors_in, tensors_in
+from badgrad.measure.versions import INSIDE_KERNELS, lack_of
+
+ONLY_INTERPRETED = "only the interpreter shows addresses and lanes; use TRITON_INTERPRET=1"
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,13 @@ class Kernels:
     def launches(self) -> int:
         return self.interpreted + self.compiled
 
+    @property
+    def why_unseen(self) -> str:
+        """Why the addresses and lanes of the launches so far could not be seen, if so."""
+        if self.launches and (lack := lack_of(INSIDE_KERNELS)):
+            return lack
+        return ONLY_INTERPRETED if self.compiled else ""
+
     @contextmanager
     def listening(self, listen: Callable[[tuple[Any, ...]], None]) -> Iterator[None]:
         """Pass the grid and the arguments of every launch to `listen`."""
@@ -65,11 +74,24 @@ class Kernels:
             if wanted or "triton.runtime.interpreter" in sys.modules:
                 from triton.runtime import interpreter
 
-                from badgrad.measure.interpreter import like_a_gpu
+                if lack_of(INSIDE_KERNELS):
+                    self._count(interpreter.GridExecutor, patches)
+                else:
+                    from badgrad.measure.interpreter import like_a_gpu
 
-                self._guard(interpreter, patches)
-                patches.enter_context(like_a_gpu())
+                    self._guard(interpreter, patches)
+                    patches.enter_context(like_a_gpu())
             yield
+
+    def _count(self, executor: Any, patches: ExitStack) -> None:
+        run = executor.__call__
+
+        def launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+            self.interpreted += 1
+            self.listen((kernel.grid, *args, *kwargs.values()))
+            return run(kernel, *args, **kwargs)
+
+        patches.enter_context(patch.object(executor, "__call__", launch))
 
     def _guard(self, interpreter: Any, patches: ExitStack) -> None:
         executor, builder = interpreter.GridExecutor, interpreter.InterpreterBuilder

@@ -5,12 +5,13 @@ import dataclasses
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from itertools import islice
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, NoneType
 from typing import Any
 
 from torch import Tensor
 
 Children = Iterable[tuple[Any, Any]]
+FIRST = 16  # A list may hold a million token ids.
 
 
 def children(value: Any) -> Children:
@@ -25,8 +26,23 @@ def children(value: Any) -> Children:
 
 
 def first_children(value: Any) -> Children:
-    """For code that runs in every step, where a list may hold a million token ids."""
-    return islice(children(value), 16)
+    """For every step of someone else's run: few children, and no method of a subclass."""
+    kind = type(value)
+    for plain in tuple, list:
+        if issubclass(kind, plain):
+            return enumerate(islice(plain.__iter__(value), FIRST))
+    if issubclass(kind, dict):
+        return islice(dict.items(value), FIRST)
+    if issubclass(kind, Mapping):  # Such as a UserDict, which keeps its items in a dict.
+        return enumerate(table for table in attributes(value) if issubclass(type(table), dict))
+    return enumerate(attributes(value)[:FIRST]) if dataclasses.is_dataclass(kind) else ()
+
+
+def attributes(value: Any) -> list[Any]:
+    try:
+        return list(object.__getattribute__(value, "__dict__").values())
+    except AttributeError:  # It has slots.
+        return gc.get_referents(value)
 
 
 def referents(value: Any) -> Children:
@@ -47,9 +63,9 @@ def _walk(
     pending, entered = [(name, value)], {}
     while pending:
         name, value = pending.pop()
-        if isinstance(value, Tensor):
+        if issubclass(kind := type(value), Tensor):
             yield name, value
-        elif id(value) not in entered and not isinstance(value, int | float | str | None):
+        elif id(value) not in entered and not issubclass(kind, int | float | str | NoneType):
             entered[id(value)] = value
             found = [(name and name + subscript(value, k), item) for k, item in inside(value)]
             pending += reversed(found)

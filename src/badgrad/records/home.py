@@ -3,8 +3,9 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TypeVar
 
+Kind = TypeVar("Kind", bound="Home")
 PACKAGE = Path(__file__).resolve().parents[1]
 # scripts/gpu sets this, to work on a copy of the records and leave the checkout alone.
 EVIDENCE_VARIABLE = "BADGRAD_EVIDENCE"
@@ -17,7 +18,7 @@ class Home:
     root: Path
 
     @classmethod
-    def find(cls) -> Self:
+    def find(cls: type[Kind]) -> Kind:
         checkout = PACKAGE.parents[1]
         in_checkout = PACKAGE.parent.name == "src" and (checkout / "_toc.yml").exists()
         return cls(checkout if in_checkout else PACKAGE / "_book")

@@ -1,52 +1,58 @@
 """Turn what a training script does into events for the rules.
 
-PyTorch has global hooks for modules and optimizers. The rest is wrapped, and put back.
+PyTorch has global hooks for optimizers. The rest is wrapped, and put back. A global hook on
+modules would show in tracebacks, make `torch.compile` warn, and stop a strict export.
 """
 
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
 from torch.amp import GradScaler
-from torch.compiler import disable, is_compiling
-from torch.nn.modules import module as modules
+from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.optim import Optimizer, lr_scheduler
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
+from torch.utils.data import get_worker_info
 from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure import internals
+from badgrad.measure.ambient import stored
+from badgrad.measure.unseen import (
+    Listener,
+    breaking_the_graph,
+    came_from_a_signal,
+    never_compiled,
+    unseen,
+    wrap,
+)
 from badgrad.report import describe
 from badgrad.watcher.readings import tensors
 from badgrad.watcher.rule import Call, Rule, Run
-from badgrad.watcher.wrapping import wrap, wrap_overrides
+from badgrad.watcher.subclasses import wrap_overrides
 
-Hook = TypeVar("Hook", bound=Callable[..., None])
 MOST_STARTS = 8
 OTHER_THREAD = "training also ran in a second thread, whose forward and backward were not seen"
 
 
-class StepLimitReached(BaseException):
-    """The steps that were asked for are done. It passes through `except Exception`."""
-
-
-def only_watches(hook: Hook) -> Hook:
-    """Tells badgrad's fused layers that they may go round this hook."""
-    vars(hook)["only_watches"] = True
-    return hook
-
-
 class Hooks:
-    def __init__(self, run: Run, rules: Sequence[Rule], steps: int | None) -> None:
-        self.run, self.rules, self.steps = run, rules, steps
+    """`trains` is called before each backward and each step, and `counted` after each step."""
+
+    def __init__(
+        self,
+        run: Run,
+        rules: Sequence[Rule],
+        trains: Callable[[], None] = lambda: None,
+        counted: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.run, self.rules, self.trains, self.counted = run, rules, trains, counted
         self.thread, self.thread_has_trained = threading.current_thread(), False
-        self.failures: dict[str, str] = {}
+        self.failures: list[str] = []
         self.listeners = {
             event: [rule for rule in rules if getattr(type(rule), event) is not default]
             for event, default in vars(Rule).items()
@@ -56,41 +62,66 @@ class Hooks:
         self.finished_steps = self.updates = self.starts = 0
 
     def emit(self, event: str, *args: Any) -> None:
-        with internals.hidden_from_modes():
-            for rule in self.listeners[event]:
-                try:
-                    if not rule.done:
-                        getattr(rule, event)(*args)
-                except Exception as error:
-                    rule.done, self.failures[rule.name] = True, describe(error)
-                    reason = f"the rule itself raised {describe(error)}, and was switched off"
-                    rule.verdict.give_up(reason)
+        for rule in self.listeners[event]:
+            try:
+                if not rule.done:
+                    getattr(rule, event)(*args)
+            except Exception as error:
+                if came_from_a_signal(error):
+                    raise
+                rule.fail(error)
+
+    def guard(self, listener: Listener) -> Callable[..., None]:
+        def listen(*args: Any, **kwargs: Any) -> None:
+            if get_worker_info() is None:  # A loader's worker inherits the hooks.
+                listener(*args, **kwargs)
+
+        return unseen(listen, self.fail)
+
+    def fail(self, error: Exception) -> None:
+        """Any rule may have missed an event."""
+        if not self.failures:
+            self.failures.append(f"The watcher itself raised {describe(error)}")
+            for rule in self.rules:
+                rule.verdict.give_up("the watcher missed a part of the run")
 
     def install(self, undo: ExitStack) -> None:
-        def event(name: str, count: int = 1) -> Callable[..., None]:
+        def event(name: str, count: int = 1) -> Listener:
             return lambda *args, **kwargs: self.emit(name, *[*args, *kwargs.values()][:count])
 
-        enter = undo.enter_context
-        enter(modules.register_module_parameter_registration_hook(event("registered", 3)))
-        enter(modules.register_module_forward_pre_hook(self.forward_begins))
-        handle = modules.register_module_forward_hook(
-            self.forward_ends, with_kwargs=True, always_call=True
+        def listen(owner: Any, name: str, **listeners: Listener) -> None:
+            wrap(undo, owner, name, **{at: guard(each) for at, each in listeners.items()})
+
+        guard, enter = self.guard, undo.enter_context
+        registered = guard(event("registered", 3))
+
+        @never_compiled
+        def registers(*args: Any) -> None:
+            if not torch.compiler.is_compiling():
+                registered(*args)
+
+        enter(register_module_parameter_registration_hook(registers))
+        # The compiler stops at a step anyway, so these run even if the step is compiled.
+        enter(register_optimizer_step_pre_hook(breaking_the_graph(guard(self.step_begins))))
+        enter(register_optimizer_step_post_hook(breaking_the_graph(guard(self.step_ends))))
+        listen(
+            nn.Module,
+            "__call__",
+            before=self.forward_begins,
+            after=self.forward_ends,
+            failed=self.forward_fails,
         )
-        undo.callback(internals.forget_keywords, enter(handle).id)
-        # The compiler stops at a backward and at a step anyway, so these can run uncompiled.
-        enter(register_optimizer_step_pre_hook(disable(self.step_begins)))
-        enter(register_optimizer_step_post_hook(disable(self.step_ends)))
-        begins, ends = disable(self.backward_begins), disable(self.backward_ends)
-        wrap(undo, torch.autograd, "backward", begins, ends, when_compiling=True)
-        wrap(undo, torch, "clear_autocast_cache", event("casts_cleared", 0))
-        wrap(undo, Optimizer, "add_param_group", self.optimizer_made)
-        wrap(undo, Optimizer, "load_state_dict", event("optimizer_loads", 2))
-        wrap(undo, internals.LoaderIterator, "__next__", after=self.fetched)
-        wrap_overrides(undo, GradScaler, "scale", self.scales)
-        wrap_overrides(undo, GradScaler, "unscale_", self.unscales)
-        wrap_overrides(undo, GradScaler, "step", self.scaler_step_begins, self.scaler_step_ends)
-        wrap_overrides(undo, lr_scheduler.LRScheduler, "step", after=self.scheduled)
-        warnings.filterwarnings("ignore", ".*when there are global hooks on modules")
+        listen(
+            torch.autograd, "backward", before=self.backward_begins, after=self.backward_ends
+        )
+        listen(torch, "clear_autocast_cache", before=event("casts_cleared", 0))
+        listen(Optimizer, "add_param_group", before=self.optimizer_made)
+        listen(Optimizer, "load_state_dict", before=event("optimizer_loads", 2))
+        listen(internals.LoaderIterator, "__next__", after=self.fetched)
+        wrap_overrides(undo, guard, GradScaler, "scale", self.scales)
+        wrap_overrides(undo, guard, GradScaler, "unscale_", self.unscales)
+        wrap_overrides(undo, guard, GradScaler, "step", self.scaler_steps, self.scaler_stepped)
+        wrap_overrides(undo, guard, lr_scheduler.LRScheduler, "step", after=self.scheduled)
 
     def is_elsewhere(self) -> bool:
         # On CUDA, backward runs in a thread of the device's, and so does each recomputation.
@@ -104,14 +135,14 @@ class Hooks:
         """One thread is watched: the one that trains."""
         if internals.inside_backward():
             return
+        self.trains()
         if not self.thread_has_trained or not self.thread.is_alive():
             self.thread, self.thread_has_trained = threading.current_thread(), True
         for rule in self.rules if threading.current_thread() is not self.thread else ():
             rule.verdict.give_up(OTHER_THREAD)
 
-    @only_watches
-    def forward_begins(self, module: nn.Module, args: Any) -> None:
-        if is_compiling() or self.is_elsewhere():
+    def forward_begins(self, module: nn.Module, /, *_: Any, **__: Any) -> None:
+        if self.is_elsewhere():
             return
         run = self.run
         run.meet(module)
@@ -123,22 +154,20 @@ class Hooks:
         if run.reads_values:
             self.emit("forward_begins", call)
 
-    @only_watches
-    def forward_ends(self, module: nn.Module, args: Any, *rest: Any) -> None:
-        if is_compiling():
-            return
+    def forward_ends(
+        self, output: Any, module: nn.Module, /, *args: Any, **kwargs: Any
+    ) -> None:
         calls = self.run.calls
-        if not calls or calls[-1].module is not module:  # One end of a call may be compiled.
-            if all(call.module is not module for call in calls):
-                return
-            while calls[-1].module is not module:
-                calls.pop()
-        kwargs, output = rest if len(rest) == 2 else ({}, None)  # After an exception.
+        if not calls or calls[-1].module is not module:
+            return
         if not calls[-1].recomputed:
             self.emit("forward_ends", calls[-1], (args, kwargs), output)
             if len(calls) == 1:
                 self.emit("model_ends", calls[0], (args, kwargs), output)
         calls.pop()
+
+    def forward_fails(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
+        self.forward_ends(None, module, *args, **kwargs)
 
     def backward_begins(self, *args: Any, **kwargs: Any) -> None:
         self.follow_this_thread()
@@ -151,36 +180,36 @@ class Hooks:
         if not internals.inside_backward() and not self.is_elsewhere():
             self.emit(event, tensors(args[:1] or kwargs.get("tensors")))
 
-    def optimizer_made(self, optimizer: Optimizer, *_: Any, **__: Any) -> None:
+    def optimizer_made(self, optimizer: Optimizer, /, *_: Any, **__: Any) -> None:
         if self.run.step != self.run.start and self.starts < MOST_STARTS:
             self.run.start, self.starts = self.run.step, self.starts + 1
         self.run.optimizers[optimizer] = True
         self.emit("optimizer_made", optimizer)
 
-    def scales(self, scaler: GradScaler, outputs: Any) -> None:
-        if scaler.is_enabled():
+    def scales(self, scaler: GradScaler, outputs: Any, *_: Any, **__: Any) -> None:
+        if internals.is_scaling(scaler):
             self.run.scaler = scaler
             self.emit("scales", outputs)
 
-    def unscales(self, scaler: GradScaler, optimizer: Optimizer) -> None:
-        if scaler.is_enabled():
+    def unscales(self, scaler: GradScaler, optimizer: Optimizer, *_: Any, **__: Any) -> None:
+        if internals.is_scaling(scaler):
             self.emit("unscales", optimizer)
 
-    def scaler_step_begins(
+    def scaler_steps(
         self, scaler: GradScaler, optimizer: Optimizer, *_: Any, **__: Any
     ) -> None:
         self.updates = 0
         self.unscales(scaler, optimizer)  # A fused optimizer unscales by itself.
 
-    def scaler_step_ends(
+    def scaler_stepped(
         self, _: Any, scaler: GradScaler, optimizer: Optimizer, *__: Any, **___: Any
     ) -> None:
-        if not self.updates and scaler.is_enabled():
+        if not self.updates and internals.is_scaling(scaler):
             self.emit("step_skipped", optimizer)
             self.count(optimizer)
 
-    def scheduled(self, _: Any, scheduler: Any, *__: Any, **___: Any) -> None:
-        if hasattr(scheduler, "last_epoch"):  # A chain of schedulers only steps its members.
+    def scheduled(self, _: Any, scheduler: Any, /, *__: Any, **___: Any) -> None:
+        if stored(scheduler, "last_epoch") is not None:  # A chain only steps its members.
             self.emit("scheduler_stepped", scheduler)
 
     def fetched(self, batch: Any, iterator: Any) -> None:
@@ -202,8 +231,9 @@ class Hooks:
     def count(self, optimizer: Optimizer) -> None:
         """A step is over when an optimizer steps for the second time since the last one."""
         others = [last for other, last in self.last_step.items() if other is not optimizer]
-        if self.last_step.get(optimizer) == self.finished_steps or not others:
-            self.finished_steps += 1
+        is_over = self.last_step.get(optimizer) == self.finished_steps or not others
+        self.finished_steps += is_over
         self.last_step[optimizer], self.run.step = self.finished_steps, self.finished_steps + 1
-        if self.finished_steps == self.steps:
-            raise StepLimitReached
+        if is_over:
+            self.emit("step_counted")
+            self.counted()

@@ -5,6 +5,9 @@ import re
 from typing import TypeVar
 
 from torch import Tensor, nn
+from torch.fx import GraphModule
+
+from badgrad.measure.ambient import children_of, named_modules_of, named_parameters_of
 
 T = TypeVar("T")
 WRAPPERS = re.compile(r"^(module\.)+|(_orig_mod|_\w+_wrapped_module)\.")
@@ -17,9 +20,11 @@ def alive(kind: type[T]) -> list[T]:
 
 def models() -> list[nn.Module]:
     """The modules that are inside no other, whether or not they are ever called."""
-    modules = [module for module in alive(nn.Module) if "_modules" in vars(module)]
-    inner = {id(child) for module in modules for child in module.children()}
-    return [module for module in modules if id(module) not in inner]
+    modules = alive(nn.Module)
+    inner = {id(child) for module in modules for child in children_of(module)}
+    outermost = [module for module in modules if id(module) not in inner]
+    # The compiler's graphs hold the same weights, under names of its own.
+    return sorted(outermost, key=lambda module: issubclass(type(module), GraphModule))
 
 
 def unwrapped(name: str) -> str:
@@ -29,8 +34,8 @@ def unwrapped(name: str) -> str:
 
 def name_of(thing: nn.Module | Tensor) -> str:
     for model in models():
-        named = model.named_parameters() if isinstance(thing, Tensor) else model.named_modules()
-        for name, candidate in named:
+        named = named_parameters_of if isinstance(thing, Tensor) else named_modules_of
+        for name, candidate in named(model):
             if candidate is thing:
                 name, kind = unwrapped(name), type(thing).__name__
                 return f"{name} ({kind})" if name.isdigit() else name or kind

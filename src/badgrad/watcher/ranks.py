@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import asdict
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -9,37 +10,48 @@ from typing import Any
 import torch.distributed as dist
 
 from badgrad.measure.internals import default_store
+from badgrad.report import RuleFinding
+from badgrad.watcher.outcome import RULE_NAMES, RUNS_DIFFER, Outcome
+from badgrad.watcher.settings import has_torchruns_store, place_in_job
+
+
+def in_a_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
 
 
 class Ranks:
-    opened = 0  # Every rank opens its watches in the same order, so this tells them apart.
+    def __init__(self, name: str) -> None:
+        self.name = name  # Of the watch, since a job may have several.
+        self.known_place: tuple[int, int] | None = None
 
-    def __init__(self) -> None:
-        Ranks.opened += 1
-        restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self.prefix = f"badgrad/{restart}/{Ranks.opened}/"
-        self.rank = int(os.environ.get("RANK", "0"))
-        self.size = int(os.environ.get("WORLD_SIZE", "1"))
+    @property
+    def place(self) -> tuple[int, int]:
+        """The rank, and the number of ranks. It is remembered once the group has gone."""
+        if in_a_group():
+            self.known_place = dist.get_rank(), dist.get_world_size()
+        return self.known_place or place_in_job()
+
+    @property
+    def rank(self) -> int:
+        return self.place[0]
 
     @cached_property
-    def launcher_store(self) -> Any:
-        """torchrun's own, which outlives every rank and every process group."""
-        if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True" or self.size == 1:
-            return None
+    def torchruns_store(self) -> Any:
+        """It outlives every rank and every process group."""
         address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
         return dist.TCPStore(*address, timeout=timedelta(seconds=10))  # type: ignore[attr-defined]
 
     def ask(self, action: str, key: str, *args: Any) -> Any:
         """None if there is no store, or no longer one."""
+        if not has_torchruns_store() and not in_a_group():
+            return None
+        key = f"badgrad/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{self.name}/{key}"
         try:
-            store = self.launcher_store
-            if dist.is_initialized():
-                self.rank, self.size = dist.get_rank(), dist.get_world_size()
-                store = store or default_store()
-            if store is None or (action == "get" and not store.check([self.prefix + key])):
+            store = self.torchruns_store if has_torchruns_store() else default_store()
+            if action == "get" and not store.check([key]):
                 return None
-            return getattr(store, action)(self.prefix + key, *args)
-        except dist.DistError:
+            return getattr(store, action)(key, *args)
+        except RuntimeError:  # Its errors have no narrower type in common on every torch.
             return None
 
     def count(self, key: str) -> int | None:
@@ -47,13 +59,33 @@ class Ranks:
         count: int | None = self.ask("add", key, 1)
         return count
 
-    def is_first(self, key: str) -> bool:
-        count = self.count(key)
-        return self.rank == 0 if count is None else count == 1
-
     def publish(self, key: str, value: Any) -> None:
         self.ask("set", key, json.dumps(value))
 
     def look_up(self, key: str) -> Any:
         text = self.ask("get", key)
         return None if text is None else json.loads(text)
+
+    def claim(self, finding: RuleFinding) -> bool:
+        """Whether this rank is the first with a finding of that rule, and so prints it."""
+        if is_first := self.count(f"claim/{finding.rule}") in (None, 1):
+            self.publish(f"finding/{finding.rule}", asdict(finding))
+        return is_first
+
+    def claimed(self) -> list[RuleFinding]:
+        found = (self.look_up(f"finding/{name}") for name in (*RULE_NAMES, RUNS_DIFFER))
+        return [RuleFinding(**fields) for fields in found if fields]
+
+    def leave(self, outcome: Outcome) -> None:
+        self.publish(f"outcome/{self.rank}", asdict(outcome))
+
+    def together(self, own: Outcome) -> Outcome:
+        """This rank's outcome, with all that the others have published so far."""
+        (rank, size), whole = self.place, Outcome()
+        whole.merge(own)
+        for other in range(size):
+            if other != rank and (fields := self.look_up(f"outcome/{other}")):
+                whole.merge(Outcome.from_json(fields))
+        for finding in self.claimed():
+            whole.settle_on(finding)
+        return whole

@@ -12,8 +12,8 @@ from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure.ambient import modules_of
-from badgrad.measure.internals import own_parameters
-from badgrad.report import RuleFinding, Verdict
+from badgrad.measure.internals import loss_scale, own_parameters
+from badgrad.report import RuleFinding, Verdict, describe
 from badgrad.watcher.names import name_of
 from badgrad.watcher.ranks import Ranks
 
@@ -61,9 +61,14 @@ class Run:
         """Whether rules may read values now, which on a GPU means waiting for it."""
         return self.step < self.start + FIRST_STEPS or self.step % PERIOD < BURST
 
+    @property
+    def loss_scale(self) -> float:
+        return loss_scale(self.scaler)
+
     def weights(self) -> list[Tensor]:
         modules = [reference() for reference in list(self.modules.values())]
-        return distinct(w for m in modules if m is not None for w in own_parameters(m))
+        weights = (w for m in modules if m is not None for w in own_parameters(m))
+        return distinct(w for w in weights if w.is_leaf)  # Asking others for `grad` warns.
 
     def all_weights(self) -> list[Tensor]:
         """With those of modules that are never seen to run, as in compiled code."""
@@ -100,6 +105,7 @@ class Rule:
 
     def __init__(self, run: Run) -> None:
         self.run, self.verdict, self.done = run, Verdict(self.lacks), False
+        self.has_failed = False
         self.set_up()
 
     def set_up(self) -> None:
@@ -118,6 +124,10 @@ class Rule:
             step, chapter = step or self.run.step, chapter or self.chapter
             self.verdict.findings.append(RuleFinding(self.name, where, step, chapter, message))
             self.run.report(self.verdict.findings[-1])
+
+    def fail(self, error: Exception) -> None:
+        self.done = self.has_failed = True
+        self.verdict.give_up(f"the rule itself raised {describe(error)}, and was switched off")
 
     def close(self) -> None:
         """Give back whatever the rule holds, even if it was switched off."""
@@ -139,7 +149,10 @@ class Rule:
     def step_ends(self, optimizer: Optimizer) -> None: ...
     def step_skipped(self, optimizer: Optimizer) -> None: ...
     def scheduler_stepped(self, scheduler: Any) -> None: ...
-    def run_ends(self, completed: bool) -> None: ...
+    def step_counted(self) -> None: ...  # `run.step` is now the next one.
+    def run_ends(self) -> None: ...  # One of the next two follows.
+    def cut_short(self) -> None: ...  # It may only give up.
+    def completed(self) -> None: ...
 
 
 def how_many(things: list[Any]) -> str:

@@ -5,7 +5,7 @@ Its `sketches`, which a file may lack, map the same labels to sums with random s
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ HEADER = {"badgrad": "watch", "format": FORMAT}
 LONGEST_LINE = 2**24
 
 
-def read_steps(path: Path) -> Iterator[dict[str, Any]]:
+def read_steps(path: Path) -> Generator[dict[str, Any], None, None]:
     """A run that was killed may end in half a line, which is left out."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         header = parse(file.readline(200))
@@ -31,7 +31,7 @@ def read_steps(path: Path) -> Iterator[dict[str, Any]]:
                 raise ValueError(f"{path} is damaged in line {number}.")
 
 
-def parse(line: str) -> dict[str, Any]:
+def parse(line: str | bytes) -> dict[str, Any]:
     try:
         value = json.loads(line)
     except ValueError:

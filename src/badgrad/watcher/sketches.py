@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import zip_longest
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,8 +15,10 @@ SUMS = 8  # One for each bit of a random byte.
 @lru_cache(maxsize=64)
 def signs(length: int, axis: str, device: torch.device) -> Tensor:
     """(length, SUMS). They come from a hash, so they are the same on every machine."""
-    noise = np.frombuffer(hashlib.shake_128(axis.encode()).digest(length), np.uint8)
-    bits = torch.from_numpy(np.unpackbits(noise[:, None], axis=1))
+    noise = torch.frombuffer(
+        bytearray(hashlib.shake_128(axis.encode()).digest(length)), dtype=torch.uint8
+    )
+    bits = torch.stack([noise >> place & 1 for place in reversed(range(SUMS))], dim=1)
     return bits.to(device, torch.int8) * 2 - 1
 
 
@@ -33,7 +34,9 @@ class Summary:
     @classmethod
     def of(cls, values: Tensor, scale: float = 1.0, is_batch: bool = False) -> "Summary":
         """A batch is summed up to its last dimension, so samples may come in any order."""
-        wide = values.double() / scale
+        wide = (
+            values.cpu() if values.is_mps else values
+        ).double() / scale  # MPS has no float64.
         wide = wide.masked_fill(wide < -1e30, 0)  # Masks.
         if is_batch:
             matrix = wide.reshape(-1, wide.shape[-1] if wide.ndim > 1 else 1).sum(0)[None]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from badgrad.measure.ambient import is_stock
+from badgrad.measure.ambient import children_of, is_stock
 from badgrad.measure.internals import own_parameters
 from badgrad.watcher.names import name_of
 from badgrad.watcher.readings import Totals, floats, is_known_finite, tensors, totals
@@ -37,8 +37,8 @@ def marks_of(calls: list[Call], inputs: Any, output: Any, sums: Totals) -> list[
     """Inputs matter only beside a bad output. On a GPU, asking for that would mean a wait."""
     module, outer = calls[-1].module, calls[-2].module if len(calls) > 1 else None
     # Half of all calls. In a wide format it makes no NaN, short of a bad weight or a blow-up.
-    is_wide = getattr(output, "dtype", None) in WIDE
-    if type(module) is nn.Linear and outer is not None and is_wide:
+    is_linear = type(module) is nn.Linear and type(output) is Tensor
+    if is_linear and outer is not None and output.dtype in WIDE:
         return [Mark(module, outer, True, output.dtype, output.requires_grad, None)]
 
     def marks(value: Any, is_output: bool) -> list[Mark]:
@@ -86,10 +86,11 @@ def backward_origin(
     between = trail[last : None if end is None else end + 1]
     # PyTorch's own layers make none, unless they overflow.
     suspects = [m.module for m in between if not is_stock(m.module)]
-    suspects.sort(key=lambda module: (module is trail[last].module, any(module.children())))
+    suspects.sort(key=lambda module: (module is trail[last].module, bool(children_of(module))))
     before = name_of(trail[last].module)
     if end is None:
         where = name_of(suspects[0]) if suspects else "the loss"
         return where, f"{start}, in the loss or in code that follows {before}."
-    where = name_of(suspects[0] if suspects else trail[last].outer or trail[last].module)
+    places = *suspects, trail[last].outer, trail[last].module
+    where = name_of(next(place for place in places if place is not None))
     return where, f"{start}, in the code from {before} to {name_of(trail[end].module)}."

@@ -22,13 +22,13 @@ def watched(step_number: int) -> Build:
 
     def build(case: Case, inputs: Sequence[Tensor]) -> Trial:
         plain_step = unwatched(case, inputs).prepare()
-        run = Run(lambda finding: None, Ranks())
+        run = Run(lambda finding: None, Ranks("benchmark"))
         rules = [kind(run) for kind in RULES]
-        hooks = Hooks(run, rules, steps=None)
+        hooks = Hooks(run, rules)
 
         def prepare() -> Step:
-            if hooks.failures:
-                raise RuntimeError(f"a rule raised, so it is not timed: {hooks.failures}")
+            if failed := [rule.name for rule in rules if rule.has_failed] + hooks.failures:
+                raise RuntimeError(f"the watcher failed, so it is not timed: {failed}")
             run.step, hooks.finished_steps = step_number, step_number - 1
             for rule in rules:
                 rule.done = False  # A finding would switch it off, and make the step cheaper.

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from badgrad.watcher.block import watch
 from badgrad.watcher.rule import FIRST_STEPS
-from badgrad.watcher.session import watch
 
 SIZES = {"hidden_size": 256, "intermediate_size": 688, "num_attention_heads": 4}
 STEPS = 2 * FIRST_STEPS

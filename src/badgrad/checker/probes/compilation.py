@@ -15,7 +15,8 @@ from badgrad.checker.modes import CUSTOM_OP
 from badgrad.checker.probes.memory import LAYOUTS
 from badgrad.checker.probes.recomputation import MASK_CHAPTER, run_with_other_draws
 from badgrad.checker.subject import Call
-from badgrad.measure.internals import fresh_compilation
+from badgrad.measure.internals import compiler_switched, fresh_compilation
+from badgrad.measure.versions import FAKE_STRIDES, lack_of
 
 CHAPTER = "compile-fsdp-attention"
 SECONDS_PER_OP = 0.02  # Less than Inductor takes. It unrolls every Python loop.
@@ -59,7 +60,7 @@ def compiled(base: Baseline) -> None:
     with (
         base.trying("torch.compile"),
         fresh_compilation(),
-        torch.compiler.set_stance("default"),
+        compiler_switched(on=True),
         patch.object(subject, "rehearses", False),  # The example is the caller's own.
     ):
         try:
@@ -92,6 +93,8 @@ def compiled(base: Baseline) -> None:
         want = {**base.plain, **base.plain_buffers}
         base.compare({**got, **subject.buffers()}, want, cause=DIFFERS, floor=floor)
         if CUSTOM_OP in base.ops and not base.ledger.is_settled():
+            if lack := lack_of(FAKE_STRIDES):
+                raise UndecidedError(lack)
             with base.varying("torch.compile, on transposed inputs"):
                 fakes_with_other_strides(base, compiled_call(fullgraph=False))
 

@@ -13,6 +13,7 @@ from badgrad.checker.state import overwrite
 from badgrad.checker.subject import GRADIENT, Results, Subject, Tensors, copies
 from badgrad.checker.tensors import another, distance, is_real, noise_like, norm, rms
 from badgrad.measure.launches import tuning_afresh
+from badgrad.measure.versions import AUTOTUNER, lack_of
 
 CHAPTER = "fp8-pipeline-nan"
 STALE_AUTOCAST = (
@@ -48,7 +49,9 @@ def second_call(base: Baseline) -> None:
         cause = "One-time work, such as autotuning or filling a cache, changes the result."
         if not subject.zero_empty_memory:  # Or else the first call saw arbitrary memory.
             base.compare(base.first, cause=cause)
-    if subject.kernels.launches:
+    if subject.kernels.launches and (lack := lack_of(AUTOTUNER)):
+        base.give_up(lack)
+    elif subject.kernels.launches:
         with base.trying("an autotuner runs its trials, as it does for each new key"):
             autotuning(base)
     for label, values, call in (

@@ -60,8 +60,8 @@ def bounds(base: Baseline) -> None:
     subject, kernels = base.subject, base.subject.kernels
     if not kernels.launches:
         raise NotApplicableError("the code launches no Triton kernel")
-    if not kernels.interpreted:
-        raise UndecidedError("only the interpreter shows addresses; use TRITON_INTERPRET=1")
+    if kernels.why_unseen:
+        raise UndecidedError(kernels.why_unseen)
     kernels.strays.clear()
     base.count(subject.run(layout=torch.empty_like))  # Unlike other runs, with no spare room.
     for stray in kernels.strays:

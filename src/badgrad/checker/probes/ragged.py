@@ -99,9 +99,10 @@ def has_windows(base: Baseline) -> bool:
 def idle_lanes(base: Baseline) -> None:
     """Where one block covers a whole dimension, one twice as wide gives the same results."""
     subject, kernels = base.subject, base.subject.kernels
-    if kernels.compiled and "reference" not in base.given:
-        base.give_up("only the interpreter shows a block's idle lanes; use TRITON_INTERPRET=1")
-    if not kernels.interpreted or base.random:  # Its offsets in a block may seed its draws.
+    if kernels.why_unseen and "reference" not in base.given:
+        base.give_up(kernels.why_unseen)
+    # A random kernel's offsets in a block may seed its draws.
+    if kernels.why_unseen or not kernels.launches or base.random:
         return
     with patch.object(kernels, "is_padded", blocks := dict[int, bool]()):
         subject.run()

@@ -99,7 +99,7 @@ def batch_of_one(base: Baseline) -> None:
     size = next((t.shape[:1] for t in subject.values.values()), ())
     values = {n: t for n, t in subject.values.items() if t.ndim and t.shape[:1] == size}
     # A kernel that is handed a shorter tensor than it expects can crash the process.
-    if not values or subject.kernels.compiled or any(t.is_sparse for t in values.values()):
+    if not values or subject.kernels.why_unseen or any(t.is_sparse for t in values.values()):
         return
     with base.varying("the batch has one sample, as an epoch's last one may"):
         subject.reset()

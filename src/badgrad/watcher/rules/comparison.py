@@ -1,6 +1,6 @@
 """`--save` and `--against`: summarise each step, to keep it or to compare it."""
 
-import json
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,21 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.measure.ambient import parameters_of
+from badgrad.measure.ambient import (
+    children_of,
+    named_modules_of,
+    named_parameters_of,
+    own_named_buffers,
+    parameters_of,
+)
 from badgrad.measure.graph import graph_nodes, is_a
 from badgrad.measure.internals import local_values
 from badgrad.watcher.names import models, unwrapped
+from badgrad.watcher.outcome import RUNS_DIFFER
 from badgrad.watcher.parting import BUFFER, GRADIENT, LOSS, OUTPUT, UPDATE, Judge, Summaries
 from badgrad.watcher.readings import HALVES, floats, sample, tensors
 from badgrad.watcher.rule import Call, Rule, Run, held_by, rate_of
-from badgrad.watcher.saved_runs import HEADER, read_steps
+from badgrad.watcher.saved_runs import read_steps
 from badgrad.watcher.sketches import Summary
 
 # The backward of each of these jumps when rounding tips a value across a threshold.
@@ -25,29 +32,24 @@ FEWEST_MOVED = 16  # Half-precision elements move by whole last bits, so a few s
 
 
 class Comparison(Rule):
-    name = "runs-differ"
+    name = RUNS_DIFFER
     lacks = "the two runs have no step with a tensor in common"
 
-    def __init__(self, save: Path | None, against: Path | None, run: Run) -> None:
+    def __init__(
+        self, save: Callable[[dict[str, Any]], None] | None, against: Path | None, run: Run
+    ) -> None:
         super().__init__(run)
-        self.done = run.ranks.rank > 0  # Any rank's fault reaches the first one's gradients.
-        self.file = save.open("w", encoding="utf-8") if save and not self.done else None
-        self.write(HEADER)
-        self.saved = read_steps(against) if against else None
+        self.save, self.saved = save, read_steps(against) if against else None
         if not against:
             self.verdict.lacks = "no saved run was given with --against"
         self.names, self.before = WeakIdKeyDictionary(), WeakIdKeyDictionary()
         self.summaries: Summaries = {}
-        self.step, self.models, self.judge = 1, 0, Judge(self.verdict)
+        self.models, self.judge = 0, Judge(self.verdict)
         self.half = self.has_kinks = False
         self.unscaled: list[Tensor] = []
 
-    def write(self, line: dict[str, Any]) -> None:
-        if self.file:
-            print(json.dumps(line, separators=(",", ":")), file=self.file, flush=True)
-
     def name_parts(self, model: nn.Module, prefix: str) -> None:
-        for name, thing in (*model.named_modules(), *model.named_parameters()):
+        for name, thing in (*named_modules_of(model), *named_parameters_of(model)):
             self.names.setdefault(thing, (prefix + unwrapped(name)).rstrip(".") or "the model")
 
     def model_begins(self, call: Call) -> None:
@@ -65,21 +67,15 @@ class Comparison(Rule):
                         self.name_parts(model, f"@{index}." if self.names else "")
                 self.names.setdefault(weight, f"parameter {index}")
 
-    def this_step(self) -> Summaries:
-        if self.step != self.run.step:
-            self.finish_step()
-        return self.summaries
-
     def add(self, label: str, summary: Summary) -> None:
-        summaries = self.this_step()
-        summaries[label] = summaries.get(label, Summary()) + summary
+        self.summaries[label] = self.summaries.get(label, Summary()) + summary
 
     def forward_ends(self, call: Call, inputs: Any, output: Any) -> None:
         if call.module not in self.names or not self.run.calls[0].grad_enabled:
             return
         name = self.names[call.module]
         found = [v for v in map(floats, tensors(output)) if v is not None and v.ndim]
-        if found and all(self.names.get(child) != name for child in call.module.children()):
+        if found and all(self.names.get(child) != name for child in children_of(call.module)):
             self.half |= found[0].dtype in HALVES
             self.add(OUTPUT + name, Summary.of(found[0], is_batch=True))
 
@@ -88,11 +84,11 @@ class Comparison(Rule):
 
     def backward_ends(self, losses: list[Tensor]) -> None:
         """Read before clipping, which would spread one wrong gradient over them all."""
-        scale = self.run.scaler.get_scale() if self.unscaled else 1.0
+        scale = self.run.loss_scale if self.unscaled else 1.0
         scaled, losses, self.unscaled = losses, self.unscaled or losses, []
-        summaries, weights = self.this_step(), self.run.all_weights()
+        summaries, weights = self.summaries, self.run.all_weights()
         self.half |= scale != 1 or any(tensor.dtype in HALVES for tensor in (*losses, *weights))
-        if self.step == 1:
+        if self.run.step == 1:
             self.has_kinks |= any(is_a(node, KINKS) for node in graph_nodes(scaled))
         for loss in losses:
             if (values := floats(loss)) is not None and values.numel() == 1:
@@ -107,12 +103,11 @@ class Comparison(Rule):
 
     def step_begins(self, optimizer: Optimizer) -> None:
         self.before.update({weight: sample(weight) for weight in held_by(optimizer)})
-        summaries = self.this_step()
         for module in [thing for thing in self.names if isinstance(thing, nn.Module)]:
-            for name, buffer in module.named_buffers(recurse=False):
+            for name, buffer in own_named_buffers(module):
                 if (values := local_values(buffer)) is not None and not values.is_complex():
                     path = f"{self.names[module]}.{name}".removeprefix("the model.")
-                    summaries[BUFFER + path] = Summary.of(values)
+                    self.summaries[BUFFER + path] = Summary.of(values)
 
     def step_ends(self, optimizer: Optimizer) -> None:
         self.add("learning rate of the optimizer", Summary(1, rate_of(optimizer)))
@@ -123,13 +118,16 @@ class Comparison(Rule):
                 read = replace(Summary.of(change), count=weight.numel(), sum=0)
                 self.add(UPDATE + self.names[weight], read)
 
-    def finish_step(self) -> None:
-        ours, step = self.summaries, self.step
-        self.summaries, self.step = {}, self.run.step
+    def step_counted(self) -> None:
+        if self.run.ranks.rank > 0:  # Any rank's fault reaches the first one's gradients.
+            self.done = True
+            return
+        ours, step, self.summaries = self.summaries, self.run.step - 1, {}
         readings = {k: [s.count, *digits(8, s.norm, s.sum)] for k, s in ours.items()}
         sketches = {k: digits(4, *s.sketch) for k, s in ours.items() if s.sketch}
         line = {"step": step, "half": self.half, "readings": readings, "sketches": sketches}
-        self.write(line)
+        if self.save:
+            self.save(line)
         if self.saved and (saved := next(self.saved, None)):
             if difference := self.judge.first_difference(line, saved, self.has_kinks):
                 self.found(*difference, step=step)
@@ -138,13 +136,9 @@ class Comparison(Rule):
             self.saved = None
             self.verdict.note(f"The saved run ends before step {step}.")
 
-    def run_ends(self, completed: bool) -> None:
-        if self.summaries and self.step != self.run.step:
-            self.finish_step()
-
     def close(self) -> None:
-        if self.file:
-            self.file.close()
+        if self.saved:
+            self.saved.close()
 
 
 def digits(count: int, *numbers: float) -> list[float]:

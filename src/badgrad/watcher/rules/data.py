@@ -7,12 +7,14 @@ from torch import Tensor
 from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
 from torch.utils.weak import WeakIdKeyDictionary
 
+from badgrad.measure.ambient import stored
 from badgrad.measure.internals import loader_facts
 from badgrad.watcher.readings import fingerprint
 from badgrad.watcher.rule import Call, Rule
 from badgrad.watcher.rules.modes import random_state
 
 BATCHES = 2  # Of each pass, that are compared.
+DEEPEST = 4
 UNREADABLE = "a loader's batches hold no tensor to compare"
 
 
@@ -21,6 +23,14 @@ class Epoch:
     sampler: str
     order: tuple[int | None, ...] = ()
     trained_on: int = 0
+
+
+def innermost(sampler: Any) -> Any:
+    """Samplers wrap one another. A test of one's truth would run its `__len__`."""
+    for _ in range(DEEPEST):
+        inside = (stored(sampler, name) for name in ("batch_sampler", "sampler"))
+        sampler = next((inner for inner in inside if inner is not None), sampler)
+    return sampler
 
 
 class SameShuffle(Rule):
@@ -33,13 +43,9 @@ class SameShuffle(Rule):
 
     def fetched(self, iterator: Any, batch: Any) -> None:
         dataset, sampler, _, count = loader_facts(iterator)
-        while inner := getattr(sampler, "batch_sampler", None) or getattr(
-            sampler, "sampler", None
-        ):
-            sampler = inner
-        self.latest = None
-        shuffles = isinstance(sampler, RandomSampler | WeightedRandomSampler)
-        if not (shuffles or getattr(sampler, "shuffle", False) is True):
+        sampler, self.latest = innermost(sampler), None
+        shuffles = issubclass(type(sampler), RandomSampler | WeightedRandomSampler)
+        if not (shuffles or stored(sampler, "shuffle") is True):
             return
         if len(self.epochs) > 64:
             self.epochs.clear()
@@ -49,7 +55,7 @@ class SameShuffle(Rule):
             epochs[:] = [*trained[-1:], Epoch(type(sampler).__name__)]
         if epochs and count <= BATCHES:
             # The batch itself may differ through augmentation alone.
-            is_stock = type(sampler).__iter__ is DistributedSampler.__iter__
+            is_stock = getattr(type(sampler), "__iter__", None) is DistributedSampler.__iter__
             order = (sampler.seed, sampler.epoch) if is_stock else (fingerprint(batch),)
             epochs[-1].order += order
         self.latest = epochs

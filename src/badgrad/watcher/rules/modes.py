@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-import torch
 from torch import nn
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.measure.ambient import generators, modules_of, parameters_of
+from badgrad.measure.ambient import generators, modules_of, parameters_of, stored
 from badgrad.measure.internals import BatchNorm, Dropout, is_compiled
+from badgrad.measure.unseen import unseen
 from badgrad.watcher.rule import Call, Rule, held_by
 
 NO_SUCH_LAYER = "but has no dropout or batch norm layer that is known to mind"
@@ -19,13 +19,12 @@ IN_TRAIN = "a model ran under no_grad in train()"
 
 
 def random_state() -> int:
-    return hash(tuple(bytes(g.get_state().numpy()) for g in generators()))
+    return hash(tuple(bytes(g.get_state().tolist()) for g in generators()))
 
 
 def depends_on_mode(model: nn.Module) -> bool:
-    return any(
-        isinstance(m, Dropout | BatchNorm) and getattr(m, "p", 1) > 0 for m in modules_of(model)
-    )
+    layers = (m for m in modules_of(model) if isinstance(m, Dropout | BatchNorm))
+    return any(stored(layer, "p") != 0 for layer in layers)
 
 
 class DropoutInEval(Rule):
@@ -39,7 +38,7 @@ class DropoutInEval(Rule):
     def set_up(self) -> None:
         self.looks = WeakIdKeyDictionary()
         self.before = 0
-        self.profiler = torch.compiler.disable(self.observe)
+        self.profiler = unseen(self.observe, self.fail)
         self.drawn: list[nn.Module] = []
 
     def model_begins(self, call: Call) -> None:
@@ -154,8 +153,13 @@ class ValidatingInTrain(Rule):
     def step_ends(self, optimizer: Optimizer) -> None:
         self.judge(quiet_steps=4)
 
-    def run_ends(self, completed: bool) -> None:
-        self.judge(quiet_steps=0 if completed else 4)
+    def run_ends(self) -> None:
+        self.judge(quiet_steps=4)
+
+    def completed(self) -> None:
+        self.judge(quiet_steps=0)
+
+    def cut_short(self) -> None:
         if self.suspects:
             self.verdict.give_up(f"{IN_TRAIN} just before the run was cut short")
 

@@ -90,7 +90,7 @@ class NonFinite(Rule):
     def judge(self, done: Pass, values: list[float]) -> None:
         if math.isfinite(sum(values)):
             if done.scaled and self.run.reads_values:
-                self.good_scale = self.run.scaler.get_scale()
+                self.good_scale = self.run.loss_scale
             return
         read = iter(values)
         marks = [(mark, next(read)) for mark in done.trail if mark.total is not None]
@@ -128,7 +128,7 @@ class NonFinite(Rule):
             f"Gradients overflowed in {self.overflows} backward passes, first at step {step} "
             f"in {where}. A loss scaler finds its scale by skipping a few such steps."
         ]
-        if done.scaled and self.run.scaler.get_scale() < max(self.good_scale / 32, 2**-4):
+        if done.scaled and self.run.loss_scale < max(self.good_scale / 32, 2**-4):
             where, message = origin()
             more = f" By now {self.overflows} passes are lost, and a lower scale does not help."
             self.found(where, message + more, MASKS, done.step)
@@ -139,14 +139,14 @@ class NonFinite(Rule):
             where, message, _ = self.first_overflow
             self.found(where, f"{message} The step applied it.", "fp16-loss-scaling")
 
-    def run_ends(self, completed: bool) -> None:
+    def run_ends(self) -> None:
         self.read([], [])
         self.later.deliver(wait=True)
         if self.unfinished:
             self.verdict.give_up("a backward raised, so its gradients could not be read")
         if self.overflows and not self.run.steps_of:
             self.verdict.give_up("gradients overflowed, and no step was ever applied")
-        is_low = not self.run.scaler or self.run.scaler.get_scale() <= 2
+        is_low = not self.run.scaler or self.run.loss_scale <= 2
         if self.overflows >= 16 and is_low and not self.run.steps_of:
             where, message, step = self.first_overflow
             self.found(where, f"{message} Every step was skipped.", MASKS, step)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.measure.ambient import parameters_of
+from badgrad.measure.ambient import own_parameter, parameters_of
 from badgrad.measure.internals import local_values, own_parameters
 from badgrad.watcher.names import alive, models, name_of
 from badgrad.watcher.readings import same, sample
@@ -72,7 +72,7 @@ class NoGradient(Rule):
             message = "It is in the optimizer and its layer runs, but it never gets a gradient."
             self.found(starved[0][0], f"{message} {starved[0][1]}{how_many(starved)}")
 
-    def run_ends(self, completed: bool) -> None:
+    def run_ends(self) -> None:
         if idle := [weight for weight in self.offered if weight not in self.fed]:
             reason = "a weight had no gradient in any step that was read, perhaps on purpose"
             self.verdict.give_up(reason, first_of(idle))
@@ -157,13 +157,15 @@ class NotInOptimizer(Rule):
             reason = "a weight gets gradients and is in no optimizer, perhaps to freeze it"
             self.verdict.give_up(reason, first_of(still))
 
-    def run_ends(self, completed: bool) -> None:
+    def run_ends(self) -> None:
         stepped = set(map(id, held_by(*self.run.steps_of)))
         unmoved = [w for w in self.waiting if id(w) not in stepped and self.is_still(w)]
         if unmoved and not self.verdict.obstacles:
             reason = "a weight had gradients, and had not yet moved"
             self.verdict.give_up(reason, first_of(unmoved))
-        if not completed or self.backwards < 2 * PATIENCE:
+
+    def completed(self) -> None:
+        if self.backwards < 2 * PATIENCE:
             return
         for optimizer in list(self.run.optimizers):
             weights = held_by(optimizer)
@@ -185,7 +187,7 @@ class TieBroken(Rule):
         if weight is None:
             return
         owner, label = self.first_owner.setdefault(weight, (weakref.ref(module), name))
-        if owner() not in (None, module) and getattr(owner(), label, None) is weight:
+        if owner() is not module and own_parameter(owner(), label) is weight:
             self.ties.setdefault(module, {})[name] = owner, label
         elif name in self.ties.get(module, ()) and not is_pytorchs_doing():
             del self.ties[module][name]  # Untied on purpose.
@@ -196,7 +198,7 @@ class TieBroken(Rule):
         for module, names in self.ties.items():
             for name, (owner, label) in names.items():
                 if self.run.knows(module) and self.run.knows(owner()):
-                    self.compare(getattr(module, name, None), getattr(owner(), label, None))
+                    self.compare(own_parameter(module, name), own_parameter(owner(), label))
 
     def compare(self, one: Any, other: Any) -> None:
         if not all(isinstance(weight, nn.Parameter) for weight in (one, other)):

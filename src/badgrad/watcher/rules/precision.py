@@ -122,7 +122,7 @@ class ClippedWhileScaled(Rule):
         if not 0 < before < torch.inf:
             return
         after = length(weight.grad for weight in weights)
-        scale, clips = self.run.scaler.get_scale(), self.clips.setdefault(optimizer, [])
+        scale, clips = self.run.loss_scale, self.clips.setdefault(optimizer, [])
         shrank = 0 < after < min(before / 4, scale / 50)
         clips[:] = [*clips[-2:], (after / before, after)] if shrank else []
         if len(clips) in (0, 3):
@@ -169,7 +169,7 @@ class NeverUnscaled(Rule):
                 if not before.equal(sample(weight.grad)):
                     self.verdict.give_up("a step went round the scaler, with changed gradients")
                     return
-                if (scale := self.run.scaler.get_scale()) != 1:
+                if (scale := self.run.loss_scale) != 1:
                     message = (
                         f"The step applies a gradient that still carries the loss scale of "
                         f"{scale:g}. Call scaler.step(optimizer), and then scaler.update()."

@@ -8,9 +8,10 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from badgrad.measure.ambient import parameters_of
+from badgrad.measure.ambient import named_parameters_of, parameters_of
 from badgrad.measure.internals import is_sharded
 from badgrad.watcher.names import alive
+from badgrad.watcher.ranks import in_a_group
 from badgrad.watcher.readings import fingerprint
 from badgrad.watcher.rule import Call, Rule, held_by, how_many
 
@@ -65,7 +66,7 @@ class RanksDiffer(Exchange):
         for wrapper in alive(DistributedDataParallel):
             if "reducer" in vars(wrapper):
                 self.wrappers[wrapper] = True
-                for name, weight in wrapper.module.named_parameters():
+                for name, weight in named_parameters_of(wrapper.module):
                     if name not in wrapper.parameters_to_ignore:
                         self.replicas[weight] = next_rank(wrapper.process_group), True
         if (peer := fsdp_peer(weights)) is not None:
@@ -75,7 +76,7 @@ class RanksDiffer(Exchange):
         self.readings[self.topics[optimizer]] = {}
 
     def step_begins(self, optimizer: Optimizer) -> None:
-        if not self.run.reads_values or not dist.is_initialized():
+        if not self.run.reads_values or not in_a_group():
             return
         if optimizer not in self.topics and len(self.readings) < 8:
             self.survey(optimizer)
@@ -119,12 +120,12 @@ class SameData(Exchange):
         self.peer: int | None = None
 
     def model_ends(self, call: Call, inputs: Any, output: Any) -> None:
-        if self.run.step <= KEPT and call.grad_enabled and dist.is_initialized():
+        if self.run.step <= KEPT and call.grad_enabled and in_a_group():
             model = call.module
             self.batch = [*self.batch[:7], fingerprint(inputs)]
             if isinstance(model, DistributedDataParallel):
                 self.peer = next_rank(model.process_group)
-            elif hasattr(model, "unshard") and self.peer is None:
+            elif hasattr(type(model), "unshard") and self.peer is None:
                 self.peer = fsdp_peer(list(parameters_of(model)))
 
     def step_ends(self, optimizer: Optimizer) -> None:

@@ -15,6 +15,7 @@ from badgrad.watcher.rule import Rule, held_by, rate_of
 LATE = 0.4  # No usual schedule spends this share of its steps near its end.
 OVER = 0.9  # Nor does it stand still at a low rate for this share.
 PATIENCE = 16  # Steps for which a scheduler may stand still.
+TOO_SHORT = "the run was too short to tell if a scheduler ever steps"
 IN_EPOCHS = "Is a schedule that counts epochs stepped for each batch?"
 
 
@@ -104,10 +105,8 @@ class TooFast(Rule):
             state = f"next to zero for {course.at_nothing} of {course.steps} steps"
             self.found(course.optimizer, f"The learning rate has been {state}. {IN_EPOCHS}")
 
-    def run_ends(self, completed: bool) -> None:
-        for course in self.latest:
-            if course.moved <= course.steps / 2:  # Once an epoch, so not too often.
-                continue
+    def run_ends(self) -> None:
+        for course in self.stepped_often():
             if course.is_low and course.unchanged >= max(50, OVER * course.steps):
                 message = (
                     f"The learning rate fell from {course.peak:.3g} to {course.rate:.3g} in "
@@ -121,8 +120,14 @@ class TooFast(Rule):
             elif course.since_low >= LATE * course.steps:
                 when = f"at step {course.steps - course.since_low + 1} of {course.steps}"
                 self.verdict.give_up(f"the rate fell below an eighth of its peak {when}")
-            elif not completed:
-                self.verdict.give_up("the run was cut short, so its length is not known")
+
+    def cut_short(self) -> None:
+        if self.stepped_often() and not self.verdict.obstacles:
+            self.verdict.give_up("the run was cut short, so its length is not known")
+
+    def stepped_often(self) -> list[Course]:
+        """A scheduler that moves once an epoch does not move too often."""
+        return [course for course in self.latest if course.moved > course.steps / 2]
 
 
 class NotApplied(Rule):
@@ -165,13 +170,17 @@ class NotApplied(Rule):
             steps, groups = self.run.steps_of[optimizer], optimizer.param_groups
             self.waiting[id(optimizer)] = type(optimizer).__name__, steps, groups[0]["lr"]
 
-    def run_ends(self, completed: bool) -> None:
+    def cut_short(self) -> None:
+        if self.waiting:
+            self.verdict.give_up(TOO_SHORT)
+
+    def completed(self) -> None:
         for where, steps, rate in self.waiting.values():
-            if steps >= PATIENCE and completed and self.passes not in (1, 2):
+            if steps >= PATIENCE and self.passes not in (1, 2):
                 message = (
                     f"It has a scheduler that never steps, so the learning rate stays at "
                     f"{float(rate):.3g}. Call scheduler.step()."
                 )
                 self.found(where, message, step=self.run.step - 1)
             else:
-                self.verdict.give_up("the run was too short to tell if a scheduler ever steps")
+                self.verdict.give_up(TOO_SHORT)

@@ -1,0 +1,1 @@
+"""`badgrad watch COMMAND`: the process that starts the command and reports. It needs no torch."""

@@ -1,0 +1,68 @@
+"""Check the options, run the command with the start-up hook on its path, and report."""
+
+import os
+import shutil
+import socket
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+from badgrad.report import expectations
+from badgrad.watcher.launcher.child import Child, end_as
+from badgrad.watcher.launcher.command_line import command_for
+from badgrad.watcher.launcher.files import ReportFile, SavedRun
+from badgrad.watcher.launcher.listening import Listener
+from badgrad.watcher.launcher.summary import conclude
+from badgrad.watcher.launcher.tally import Tally, say
+from badgrad.watcher.outcome import RULE_NAMES, RUNS_DIFFER
+from badgrad.watcher.saved_runs import read_steps
+from badgrad.watcher.settings import SOCKET, Settings
+
+WATCHER = Path(__file__).resolve().parents[1]
+
+
+def watch_command(args: Namespace) -> int:
+    try:
+        # Refuse a bad option now, and not after hours.
+        report_file = ReportFile(args.json) if args.json else None
+        if report_file:
+            report_file.remove_earlier()
+        saved_run = SavedRun(args.save) if args.save else None
+        tally = Tally(expectations(args.expect, (*RULE_NAMES, RUNS_DIFFER)), saved_run)
+        command = command_for(args.command, args.is_module)
+        check_files(args)
+        against = str(args.against.resolve()) if args.against else None
+        status, unwatched = run(command, Settings(args.steps, bool(args.save), against), tally)
+    except (OSError, ValueError) as error:
+        say(f"badgrad: {error}\n")
+        return 1
+    conclude(tally, status, unwatched, args.steps, report_file)
+    return end_as(status)
+
+
+def check_files(args: Namespace) -> None:
+    given = [path.resolve() for path in (args.json, args.save, args.against) if path]
+    if len({*given, Path(args.command[0]).resolve()}) <= len(given):
+        raise ValueError("--json, --save, --against and the script must be different files.")
+    if args.against:
+        next(read_steps(args.against), None)
+
+
+def run(command: list[str], settings: Settings, tally: Tally) -> tuple[int, list[str]]:
+    """The command's status, and why any of its processes could not be watched."""
+    with (
+        tempfile.TemporaryDirectory(prefix="badgrad-", ignore_cleanup_errors=True) as name,
+        socket.socket(socket.AF_UNIX) as server,
+    ):
+        folder = Path(name)
+        settings.write(folder)
+        shutil.copyfile(WATCHER / "start_hook.py", folder / "sitecustomize.py")
+        (folder / "package.link").symlink_to(WATCHER.parent)
+        server.bind(str(folder / SOCKET))
+        server.listen(socket.SOMAXCONN)
+        path = os.pathsep.join(filter(None, [name, os.environ.get("PYTHONPATH")]))
+        # The second is for badgrad_watch.pth, should the command replace the first.
+        child = Child(command, {**os.environ, "PYTHONPATH": path, "BADGRAD_WATCH": name})
+        tally.command_pid = child.process.pid
+        status = Listener(server, child, tally).until_the_end()
+        return status, [file.read_text() for file in folder.glob("unwatched-*")]

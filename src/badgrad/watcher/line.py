@@ -1,0 +1,48 @@
+"""A watched process's line to `badgrad watch`: one JSON object for each message.
+
+A socket, since it needs no room on a disk, and its closing tells that the process has gone.
+"""
+
+import json
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from badgrad.measure.unseen import came_from_a_signal
+
+PATIENCE = 30.0  # Seconds. A listener that takes longer is taken to be gone.
+
+
+class Line:
+    def __init__(self, address: Path) -> None:
+        self.address, self.is_broken = str(address), False
+        self.socket: socket.socket | None = None
+        os.register_at_fork(after_in_child=self.hang_up)  # A child opens a line of its own.
+
+    def hang_up(self) -> None:
+        if self.socket:
+            with suppress(OSError):
+                self.socket.close()
+        self.socket = None
+
+    def send(self, wait: bool = False, **message: Any) -> None:
+        """With `wait`, return only once the message has been acted on."""
+        if self.is_broken:
+            return
+        try:
+            if self.socket is None:
+                self.socket = socket.socket(socket.AF_UNIX)
+                self.socket.settimeout(PATIENCE)
+                self.socket.connect(self.address)
+                message["pid"] = os.getpid()
+            # The first newline ends any message that an interruption has cut short.
+            text = f"\n{json.dumps(message | {'wait': wait})}\n"
+            self.socket.sendall(text.encode(), getattr(socket, "MSG_NOSIGNAL", 0))
+            if wait:
+                self.socket.recv(1)
+        except OSError as error:
+            if came_from_a_signal(error):
+                raise
+            self.is_broken = True
