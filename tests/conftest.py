@@ -27,7 +27,7 @@ SLOW = (
     "fixes/test_swiglu_sm90", "measure/test_traffic", "press/test_any_card",
     "press/test_fingerprints", "press/test_handout", "press/test_installed",
     "press/test_records", "press/test_running", "press/test_site", "test_package",
-    "watcher/test_watch_command",
+    "watcher/test_command", "test_any_environment",
 )  # fmt: skip
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -27,6 +27,11 @@ def need(*modules):
         lacking(", ".join(missing))
 
 
+def from_torch(release):
+    """For a test whose own code needs a later torch than the tools do."""
+    return pytest.mark.skipif(torch.__version__ < release, reason=f"needs torch {release}")
+
+
 def environment(**changes):
     """For a child process: this checkout on the path, and the interpreter off."""
     paths = [ROOT / "src", ROOT / "tests", *os.environ.get("PYTHONPATH", "").split(os.pathsep)]

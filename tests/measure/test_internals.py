@@ -148,10 +148,17 @@ def test_what_a_module_keeps():
         False,
     ]
     layer.register_full_backward_hook(print)
-    with nn.modules.module.register_module_forward_hook(repr, with_kwargs=True) as handle:
+    with nn.modules.module.register_module_forward_hook(repr):
         assert internals.hooks_on(layer) == [repr, print]
-    internals.forget_keywords(handle.id)
-    assert not nn.modules.module._has_any_global_hook()
+
+
+def test_a_scalers_fields():
+    scaler = torch.amp.GradScaler("cpu", init_scale=8.0)
+    assert internals.is_scaling(scaler) and internals.loss_scale(scaler) == 8
+    scaler.scale(leaf())
+    scaler.update(new_scale=2.0)
+    assert internals.loss_scale(scaler) == 2
+    assert not internals.is_scaling(torch.amp.GradScaler("cpu", enabled=False))
 
 
 def test_compiled_modules():
@@ -165,6 +172,17 @@ def test_compiled_modules():
     assert internals.is_compiled(layer)
     with internals.fresh_compilation():
         assert torch._inductor.config.fallback_random
+
+
+def test_switching_the_compiler_off_leaves_it_able_to_compile():
+    graphs = []
+    function = torch.compile(lambda x: x.tan(), backend=lambda g, _: graphs.append(g) or g)
+    with internals.compiler_switched(on=False):
+        function(leaf())
+        assert not graphs
+        with internals.compiler_switched(on=True):
+            function(leaf())
+    assert len(graphs) == 1
 
 
 def test_a_loaders_iterator():

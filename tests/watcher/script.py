@@ -7,17 +7,17 @@ import sys
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.fsdp import fully_shard
 from torch.utils.checkpoint import checkpoint
 
 flags, rank = sys.argv[1:], int(os.environ.get("RANK", "0"))
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(8, 16), nn.LayerNorm(16), nn.Tanh(), nn.Linear(16, 4))
 network = model
 if "RANK" in os.environ:
     dist.init_process_group("gloo")
     if "fsdp" in flags:
+        from torch.distributed.fsdp import fully_shard
+
         mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
         for layer in model[0], model[3]:  # The norm is left out.
             fully_shard(layer, mesh=mesh)

@@ -162,7 +162,11 @@ def test_a_compiled_step_is_counted_and_judged(compiled, clears):
     report = watched(run)
     assert "after 6 steps" in str(report) and weights[0] == weights[1]
     assert [f.rule for f in report.findings] == ([] if clears else ["gradient-not-cleared"])
-    assert ("not-in-optimizer" in report.passed) == (compiled == "optimizer"), report
+    assert all(finding.where == "0.weight" for finding in report.findings)
+    runs_eagerly = (
+        compiled == "optimizer" or torch.__version__ < "2.5"
+    )  # It leaves a Sequential.
+    assert ("not-in-optimizer" in report.passed) == runs_eagerly, report
 
 
 @pytest.mark.parametrize("faulty", [False, True])

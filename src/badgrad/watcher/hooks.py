@@ -19,7 +19,6 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 from torch.utils.data import get_worker_info
-from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure import internals
 from badgrad.measure.ambient import stored
@@ -31,6 +30,7 @@ from badgrad.measure.unseen import (
     unseen,
     wrap,
 )
+from badgrad.measure.weak import WeakTable
 from badgrad.report import describe
 from badgrad.watcher.readings import tensors
 from badgrad.watcher.rule import Call, Rule, Run
@@ -58,7 +58,7 @@ class Hooks:
             for event, default in vars(Rule).items()
             if callable(default)
         }
-        self.last_step = WeakIdKeyDictionary()
+        self.last_step = WeakTable()
         self.finished_steps = self.updates = self.starts = 0
 
     def emit(self, event: str, *args: Any) -> None:

@@ -9,10 +9,10 @@ from weakref import ref
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure.ambient import modules_of
 from badgrad.measure.internals import loss_scale, own_parameters
+from badgrad.measure.weak import WeakTable
 from badgrad.report import RuleFinding, Verdict, describe
 from badgrad.watcher.names import name_of
 from badgrad.watcher.ranks import Ranks
@@ -47,8 +47,8 @@ class Run:
     start: int = 1  # The step at which the latest training began, with a new optimizer.
     stack: CallStack = field(default_factory=CallStack)
     modules: dict[int, ref[nn.Module]] = field(default_factory=dict)  # Of models that have run.
-    optimizers: WeakIdKeyDictionary = field(default_factory=WeakIdKeyDictionary)  # As a set.
-    steps_of: WeakIdKeyDictionary = field(default_factory=WeakIdKeyDictionary)
+    optimizers: WeakTable = field(default_factory=WeakTable)  # As a set.
+    steps_of: WeakTable = field(default_factory=WeakTable)
     scaler: Any = None  # The GradScaler whose scale the latest gradients carry.
 
     @property

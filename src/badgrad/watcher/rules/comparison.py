@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure.ambient import (
     children_of,
@@ -18,6 +17,7 @@ from badgrad.measure.ambient import (
 )
 from badgrad.measure.graph import graph_nodes, is_a
 from badgrad.measure.internals import local_values
+from badgrad.measure.weak import WeakTable
 from badgrad.watcher.names import models, unwrapped
 from badgrad.watcher.outcome import RUNS_DIFFER
 from badgrad.watcher.parting import BUFFER, GRADIENT, LOSS, OUTPUT, UPDATE, Judge, Summaries
@@ -42,7 +42,7 @@ class Comparison(Rule):
         self.save, self.saved = save, read_steps(against) if against else None
         if not against:
             self.verdict.lacks = "no saved run was given with --against"
-        self.names, self.before = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self.names, self.before = WeakTable(), WeakTable()
         self.summaries: Summaries = {}
         self.models, self.judge = 0, Judge(self.verdict)
         self.half = self.has_kinks = False

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
-from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure.ambient import stored
 from badgrad.measure.internals import loader_facts
+from badgrad.measure.weak import WeakTable
 from badgrad.watcher.readings import fingerprint
 from badgrad.watcher.rule import Call, Rule
 from badgrad.watcher.rules.modes import random_state
@@ -82,7 +82,7 @@ class SameBatch(Rule):
     lacks = "no DataLoader with several workers gave three batches from each"
 
     def set_up(self) -> None:
-        self.batches = WeakIdKeyDictionary()
+        self.batches = WeakTable()
 
     def fetched(self, iterator: Any, batch: Any) -> None:
         dataset, _, workers, count = loader_facts(iterator)
@@ -109,7 +109,7 @@ class SameRandomness(Rule):
 
     def set_up(self) -> None:
         self.before = 0
-        self.seen = WeakIdKeyDictionary()  # The state, the step, and the steps in a row.
+        self.seen = WeakTable()  # The state, the step, and the steps in a row.
 
     def model_begins(self, call: Call) -> None:
         self.before = random_state() if self.run.reads_values and call.grad_enabled else 0

@@ -7,9 +7,9 @@ from types import CodeType
 
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure.internals import inside_backward
+from badgrad.measure.weak import WeakTable
 from badgrad.watcher.readings import same, sample
 from badgrad.watcher.rule import Rule, held_by
 
@@ -23,7 +23,7 @@ class NotCleared(Rule):
 
     def set_up(self) -> None:
         # Gradients that were applied and are still there: their values, and whether they grew.
-        self.left, self.streaks = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self.left, self.streaks = WeakTable(), WeakTable()
         self.has_looked = False
 
     def backward_begins(self, losses: list[Tensor]) -> None:
@@ -75,7 +75,7 @@ class Discarded(Rule):
     lacks = "no optimizer was seen to take a third step with gradients from before that step"
 
     def set_up(self) -> None:
-        self.witnesses, self.streaks = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self.witnesses, self.streaks = WeakTable(), WeakTable()
         self.place: list[tuple[CodeType, int]] = []
 
     def backward_begins(self, losses: list[Tensor]) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import nn
 from torch.optim import Optimizer
-from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure.ambient import generators, modules_of, parameters_of, stored
 from badgrad.measure.internals import BatchNorm, Dropout, is_compiled
 from badgrad.measure.unseen import unseen
+from badgrad.measure.weak import WeakTable
 from badgrad.watcher.rule import Call, Rule, held_by
 
 NO_SUCH_LAYER = "but has no dropout or batch norm layer that is known to mind"
@@ -36,7 +36,7 @@ class DropoutInEval(Rule):
     LOOKS = 2
 
     def set_up(self) -> None:
-        self.looks = WeakIdKeyDictionary()
+        self.looks = WeakTable()
         self.before = 0
         self.profiler = unseen(self.observe, self.fail)
         self.drawn: list[nn.Module] = []
@@ -88,7 +88,7 @@ class TrainingInEval(Rule):
     lacks = "no model was seen to go back to train() after a validation in eval()"
 
     def set_up(self) -> None:
-        self.habits = WeakIdKeyDictionary()
+        self.habits = WeakTable()
 
     def model_begins(self, call: Call) -> None:
         habits = self.habits.setdefault(call.module, Habits())
@@ -130,8 +130,8 @@ class ValidatingInTrain(Rule):
     lacks = "no model in training was seen to run under no_grad"
 
     def set_up(self) -> None:
-        self.trained, self.suspects = WeakIdKeyDictionary(), WeakIdKeyDictionary()
-        self.excused = WeakIdKeyDictionary()
+        self.trained, self.suspects = WeakTable(), WeakTable()
+        self.excused = WeakTable()
 
     def model_begins(self, call: Call) -> None:
         model, step = call.module, self.run.step

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure.ambient import own_parameter, parameters_of
 from badgrad.measure.internals import local_values, own_parameters
+from badgrad.measure.weak import WeakTable
 from badgrad.watcher.names import alive, models, name_of
 from badgrad.watcher.readings import same, sample
 from badgrad.watcher.rule import Call, Rule, held_by, how_many
@@ -35,9 +35,9 @@ class NoGradient(Rule):
 
     def set_up(self) -> None:
         # For each module that autograd misses: since when, and why.
-        self.hidden = WeakIdKeyDictionary()
+        self.hidden = WeakTable()
         self.excused: set[int] = set()
-        self.offered, self.fed = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self.offered, self.fed = WeakTable(), WeakTable()
 
     def forward_begins(self, call: Call) -> None:
         if call.grad_enabled:  # Perhaps in a recomputation, so its checkpoint has a backward.
@@ -95,9 +95,9 @@ class NotInOptimizer(Rule):
     lacks = "no uncompiled call of a module with weights was seen, or there was no fourth step"
 
     def set_up(self) -> None:
-        self.late = WeakIdKeyDictionary()  # For each weight, what befell it after an optimizer.
-        self.waiting = WeakIdKeyDictionary()  # Its values, and the passes that it has sat out.
-        self.frozen = WeakIdKeyDictionary()
+        self.late = WeakTable()  # For each weight, what befell it after an optimizer.
+        self.waiting = WeakTable()  # Its values, and the passes that it has sat out.
+        self.frozen = WeakTable()
         self.backwards, self.has_looked = 0, False
 
     def registered(self, module: nn.Module, name: str, weight: Tensor) -> None:
@@ -180,8 +180,8 @@ class TieBroken(Rule):
     lacks = "no two layers were seen to be tied, and then to run and train"
 
     def set_up(self) -> None:
-        self.first_owner = WeakIdKeyDictionary()
-        self.ties = WeakIdKeyDictionary()  # For each module, the source of each shared weight.
+        self.first_owner = WeakTable()
+        self.ties = WeakTable()  # For each module, the source of each shared weight.
 
     def registered(self, module: nn.Module, name: str, weight: Tensor) -> None:
         if weight is None:

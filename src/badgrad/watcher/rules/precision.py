@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure.internals import own_parameters
+from badgrad.measure.weak import WeakTable
 from badgrad.watcher.readings import HALVES, length, sample, tensors
 from badgrad.watcher.rule import Call, Rule, held_by, how_many
 
@@ -18,7 +18,7 @@ class StaleCasts(Rule):
     lacks = "no layer was seen to run under autocast after a step"
 
     def set_up(self) -> None:
-        self.cached = WeakIdKeyDictionary()  # For each weight, whether it has changed since.
+        self.cached = WeakTable()  # For each weight, whether it has changed since.
 
     def casts_cleared(self) -> None:
         self.cached.clear()
@@ -58,7 +58,7 @@ class LostUpdates(Rule):
     lacks = "no half-precision weight was read in eight steps and past warm-up"
 
     def set_up(self) -> None:
-        self.progress = WeakIdKeyDictionary()
+        self.progress = WeakTable()
 
     def step_ends(self, optimizer: Optimizer) -> None:
         stuck = []
@@ -108,8 +108,8 @@ class ClippedWhileScaled(Rule):
     lacks = "no GradScaler was seen to unscale enough finite gradients"
 
     def set_up(self) -> None:
-        self.lengths = WeakIdKeyDictionary()  # Of each gradient, after the last backward.
-        self.clips = WeakIdKeyDictionary()
+        self.lengths = WeakTable()  # Of each gradient, after the last backward.
+        self.clips = WeakTable()
 
     def backward_ends(self, losses: list[Tensor]) -> None:
         self.lengths.clear()
@@ -146,7 +146,7 @@ class NeverUnscaled(Rule):
 
     def set_up(self) -> None:
         self.is_scaled = False
-        self.gradients = WeakIdKeyDictionary()
+        self.gradients = WeakTable()
 
     def scales(self, loss: Any) -> None:
         self.is_scaled = True

@@ -6,10 +6,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
-from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure.ambient import named_parameters_of, parameters_of
 from badgrad.measure.internals import is_sharded
+from badgrad.measure.weak import WeakTable
 from badgrad.watcher.names import alive
 from badgrad.watcher.ranks import in_a_group
 from badgrad.watcher.readings import fingerprint
@@ -57,9 +57,9 @@ class RanksDiffer(Exchange):
 
     def set_up(self) -> None:
         super().set_up()
-        self.replicas = WeakIdKeyDictionary()  # For each weight, its DDP wrapper's facts.
-        self.topics = WeakIdKeyDictionary()
-        self.wrappers = WeakIdKeyDictionary()
+        self.replicas = WeakTable()  # For each weight, its DDP wrapper's facts.
+        self.topics = WeakTable()
+        self.wrappers = WeakTable()
 
     def survey(self, optimizer: Optimizer) -> None:
         weights = held_by(optimizer)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch.optim import Optimizer
-from torch.utils.weak import WeakIdKeyDictionary
 
+from badgrad.measure.weak import WeakTable
 from badgrad.watcher.rule import Rule, held_by, rate_of
 
 
@@ -13,7 +13,7 @@ class Resuming(Rule):
     chapter = "inexact-resume"
 
     def set_up(self) -> None:
-        self.schedulers = WeakIdKeyDictionary()
+        self.schedulers = WeakTable()
 
     def scheduler_stepped(self, scheduler: Any) -> None:
         self.schedulers[scheduler] = self.schedulers.get(scheduler, 0) + 1
@@ -36,7 +36,7 @@ class LostScheduler(Resuming):
 
     def set_up(self) -> None:
         super().set_up()
-        self.loaded = WeakIdKeyDictionary()
+        self.loaded = WeakTable()
 
     def optimizer_loads(self, optimizer: Optimizer, state: dict[str, Any]) -> None:
         groups = state["param_groups"]
@@ -95,7 +95,7 @@ class Rebuilt(Rule):
     lacks = "there were fewer than five steps"
 
     def set_up(self) -> None:
-        self.streaks = WeakIdKeyDictionary()  # By the first weight that the optimizer holds.
+        self.streaks = WeakTable()  # By the first weight that the optimizer holds.
 
     def step_ends(self, optimizer: Optimizer) -> None:
         weight = held_by(optimizer)[0]

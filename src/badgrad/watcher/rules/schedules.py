@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.utils.weak import WeakIdKeyDictionary
 
 from badgrad.measure.internals import loader_facts
+from badgrad.measure.weak import WeakTable
 from badgrad.watcher.rule import Rule, held_by, rate_of
 
 LATE = 0.4  # No usual schedule spends this share of its steps near its end.
@@ -64,7 +64,7 @@ class TooFast(Rule):
     lacks = "no optimizer with an LRScheduler was seen to take five steps"
 
     def set_up(self) -> None:
-        self.moves, self.courses = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self.moves, self.courses = WeakTable(), WeakTable()
         self.latest: deque[Course] = deque(maxlen=8)  # They outlast their optimizers.
 
     def scheduler_stepped(self, scheduler: Any) -> None:
@@ -135,7 +135,7 @@ class NotApplied(Rule):
     lacks = "no optimizer with an LRScheduler was seen to step"
 
     def set_up(self) -> None:
-        self.moves = WeakIdKeyDictionary()  # By optimizer. Building a scheduler is no move.
+        self.moves = WeakTable()  # By optimizer. Building a scheduler is no move.
         # By the optimizer's identity: its kind, steps and rate, while its scheduler stands.
         self.waiting: dict[int, tuple[str, int, float]] = {}
         self.passes = 0

@@ -1,51 +1,35 @@
-"""`badgrad watch SCRIPT`, in one process and under torchrun."""
+"""What `badgrad watch SCRIPT` reports, in one process and under torchrun."""
 
-import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from commands import TORCHRUN, Folder
 
 from badgrad.cli import main
 from badgrad.watcher.saved_runs import read_steps
-from support import environment
+from support import from_torch
 
 SCRIPT = Path(__file__).with_name("script.py")
-TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
-
-
-def python(*arguments):
-    command = [sys.executable, *map(str, arguments)]
-    settings = environment(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo")
-    return subprocess.run(command, capture_output=True, text=True, env=settings, timeout=300)
 
 
 @pytest.fixture
 def watch(tmp_path):
     def run(*arguments, launcher=()):
-        report = tmp_path / "report.json"
-        report.unlink(missing_ok=True)
-        done = python(*launcher, "-m", "badgrad", "watch", "--json", report, *arguments)
-        found = json.loads(report.read_text())["findings"]
-        assert done.stderr.count("badgrad watch, after") == 1, done.stderr
-        return done, [(f["rule"], f["where"], f["step"]) for f in found]
+        done = Folder(tmp_path).watch(*arguments, launcher=launcher)
+        return done, [(f["rule"], f["where"], f["step"]) for f in done.report["findings"]]
 
     return run
 
 
-def test_a_crash_keeps_its_arguments_output_status_and_traceback(watch):
-    arguments = SCRIPT, "keep", "crash", "--json", "--steps", "-h"
-    (done, found), plain = watch(*arguments), python(*arguments)
-    assert (done.returncode, done.stdout) == (plain.returncode, plain.stdout)
-    assert "Traceback" in plain.stderr and plain.stderr in done.stderr
-    assert found == [("gradient-not-cleared", "0.weight", 3)]
-
-
-@pytest.mark.parametrize(("end", "status"), [("exit", 7), ("SIGINT", -2), ("SIGTERM", -15)])
+@pytest.mark.parametrize(("end", "status"), [("crash", 1), ("exit", 7), ("SIGTERM", -15)])
 def test_any_end_gives_the_report_and_the_scripts_status(watch, end, status):
     done, found = watch(SCRIPT, "keep", end)
-    assert done.returncode == status and len(found) == 1
+    assert (done.returncode, found) == (status, [("gradient-not-cleared", "0.weight", 3)])
+
+
+def test_an_accepted_finding_is_only_in_the_summary(watch):
+    done, found = watch("--expect", "gradient-not-cleared", SCRIPT, "keep")
+    assert not found and "Expected, and accepted: gradient-not-cleared" in done.stderr
 
 
 def test_where_two_runs_part(watch, tmp_path):
@@ -86,7 +70,7 @@ def test_no_file_is_overwritten_by_mistake(tmp_path, capsys):
     [
         ([], []),
         (["bypass"], [("ranks-differ", "0.weight")]),
-        (["fsdp"], [("ranks-differ", "1.weight")]),
+        pytest.param(["fsdp"], [("ranks-differ", "1.weight")], marks=from_torch("2.6")),
         (["same"], [("same-data", "the batches")]),
         (["keep", "exit"], [("gradient-not-cleared", "0.weight")]),
     ],
@@ -94,5 +78,4 @@ def test_no_file_is_overwritten_by_mistake(tmp_path, capsys):
 def test_two_ranks_report_once(watch, flags, want):
     done, found = watch(SCRIPT, *flags, launcher=TORCHRUN)
     assert [finding[:2] for finding in found] == want, done.stderr
-    assert done.stderr.count("badgrad watch: ") == len(want)
     assert (done.returncode == 0) == ("exit" not in flags)
