@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from training import Apply, adam, batch, loss_of, mlp, train, train_scaled, watched
 
-from badgrad.watcher import readings, trail
+from badgrad.watcher import readings
 from badgrad.watcher.readings import DelayedReadings
 from badgrad.watcher.rules import non_finite
 
@@ -82,7 +82,7 @@ def test_readings_arrive_in_order_whatever_their_types():
 
 def test_an_ordinary_step_reads_little_where_no_value_can_be_known_at_once(monkeypatch):
     """As on a GPU. Each layer's input is the last one's output, and is not summed again."""
-    for module in trail, non_finite:
+    for module in readings, non_finite:
         monkeypatch.setattr(module, "is_known_finite", lambda scalar: False)
     sums, total = [], readings.total
     monkeypatch.setattr(readings, "total", lambda values: sums.append(None) or total(values))
@@ -99,7 +99,7 @@ def test_an_ordinary_step_reads_little_where_no_value_can_be_known_at_once(monke
     ],
 )
 def test_the_module_is_named_where_no_value_can_be_known_at_once(monkeypatch, fault, phase):
-    for module in trail, non_finite:
+    for module in readings, non_finite:
         monkeypatch.setattr(module, "is_known_finite", lambda scalar: False)
     finding = only_finding(lambda: train(mlp(from_call(40, fault)), steps=42))
     assert (finding.where, finding.step) == ("2 (Apply)", 40) and phase in finding.message

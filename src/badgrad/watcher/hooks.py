@@ -72,11 +72,7 @@ class Hooks:
                 rule.fail(error)
 
     def guard(self, listener: Listener) -> Callable[..., None]:
-        def listen(*args: Any, **kwargs: Any) -> None:
-            if get_worker_info() is None:  # A loader's worker inherits the hooks.
-                listener(*args, **kwargs)
-
-        return unseen(listen, self.fail)
+        return unseen(listener, self.fail)
 
     def fail(self, error: Exception) -> None:
         """Any rule may have missed an event."""
@@ -129,7 +125,7 @@ class Hooks:
         is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
         # Under vmap, a trace or a graph's capture, tensors only stand for others.
         stand_in = internals.inside_torch_func() or internals.inside_jit_trace() or is_capturing
-        return stand_in or not is_ours
+        return stand_in or not is_ours or get_worker_info() is not None  # It inherits hooks.
 
     def follow_this_thread(self) -> None:
         """One thread is watched: the one that trains."""
@@ -145,11 +141,12 @@ class Hooks:
         if self.is_elsewhere():
             return
         run = self.run
-        run.meet(module)
+        if id(module) not in run.modules:
+            run.meet(module)
         in_function, recomputed = internals.inside_function(), internals.inside_backward()
         call = Call(module, torch.is_grad_enabled(), in_function, recomputed)
-        run.calls.append(call)
-        if len(run.calls) == 1 and not call.recomputed:
+        (calls := run.calls).append(call)
+        if len(calls) == 1 and not recomputed:
             self.emit("model_begins", call)
         if run.reads_values:
             self.emit("forward_begins", call)

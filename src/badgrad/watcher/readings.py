@@ -17,7 +17,7 @@ HALVES = torch.float16, torch.bfloat16
 
 
 def tensors(value: Any) -> list[Tensor]:
-    return tensors_in(value, first_children)
+    return [value] if type(value) is Tensor else tensors_in(value, first_children)
 
 
 def floats(tensor: Tensor | None) -> Tensor | None:
@@ -74,17 +74,21 @@ class Totals:
         # By id, with a weak reference to tell a new tensor that has an old one's.
         self.known: dict[int, tuple[ref[Tensor], int, Tensor]] = {}
 
-    def of(self, tensor: Tensor, values: Tensor, is_output: bool) -> Tensor:
+    def of(self, tensor: Tensor, values: Tensor, is_output: bool) -> Tensor | None:
+        """None if it is known to be finite. Scalars that are kept would fragment the heap."""
         # A kernel may have written its output in place, and left the version as it was.
         known = None if is_output else self.known.get(id(tensor))
         if known is None or known[0]() is not tensor or known[1] != version(tensor):
-            known = self.known[id(tensor)] = ref(tensor), version(tensor), total(values)
+            if is_known_finite(scalar := total(values)):
+                self.known.pop(id(tensor), None)
+                return None
+            known = self.known[id(tensor)] = ref(tensor), version(tensor), scalar
         return known[2]
 
 
 def is_known_finite(scalar: Tensor | None) -> bool:
     """False on a GPU, where knowing would mean a wait."""
-    return scalar is not None and scalar.is_cpu and math.isfinite(scalar)
+    return scalar is not None and scalar.is_cpu and math.isfinite(scalar.item())
 
 
 def length(many: Iterable[Tensor | None]) -> float:

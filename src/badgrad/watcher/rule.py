@@ -67,15 +67,15 @@ class Run:
 
     def weights(self) -> list[Tensor]:
         modules = [reference() for reference in list(self.modules.values())]
-        weights = (w for m in modules if m is not None for w in own_parameters(m))
-        return distinct(w for w in weights if w.is_leaf)  # Asking others for `grad` warns.
+        weights = [w for m in modules if m is not None for w in own_parameters(m)]
+        return distinct([w for w in weights if w.is_leaf])  # Asking others for `grad` warns.
 
     def all_weights(self) -> list[Tensor]:
         """With those of modules that are never seen to run, as in compiled code."""
         return distinct([*self.weights(), *held_by(*self.optimizers)])
 
     def meet(self, model: nn.Module) -> None:
-        for module in () if self.knows(model) else modules_of(model):
+        for module in modules_of(model):
             forget = partial(self.modules.pop, id(module))
             self.modules.setdefault(id(module), ref(module, forget))
 

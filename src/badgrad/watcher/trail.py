@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from badgrad.measure.ambient import children_of, is_stock
 from badgrad.measure.internals import own_parameters
 from badgrad.watcher.names import name_of
-from badgrad.watcher.readings import Totals, floats, is_known_finite, tensors, totals
+from badgrad.watcher.readings import Totals, floats, tensors, totals
 from badgrad.watcher.rule import Call
 
 WIDE = torch.float32, torch.bfloat16
@@ -25,7 +25,7 @@ class Mark:
     is_output: bool
     dtype: torch.dtype
     trains: bool
-    total: Tensor | None
+    total: Tensor | None  # None if there is no need to read it.
 
     def is_a_mask(self, value: float) -> bool:
         """Masks hold -inf on purpose. A float16 layer's own result does not."""
@@ -49,7 +49,7 @@ def marks_of(calls: list[Call], inputs: Any, output: Any, sums: Totals) -> list[
         ]
 
     left = marks(output, is_output=True)
-    if all(is_known_finite(mark.total) for mark in left):
+    if all(mark.total is None for mark in left):
         return left
     return marks(inputs, is_output=False) + left
 

@@ -18,9 +18,11 @@ from badgrad.measure.internals import own_parameters
 from badgrad.watcher.readings import (
     DelayedReadings,
     Totals,
+    floats,
     gradient_readings,
     is_known_finite,
     tensors,
+    total,
     totals,
 )
 from badgrad.watcher.rule import Call, Rule, held_by
@@ -75,7 +77,8 @@ class NonFinite(Rule):
         weights = [weight for weight in self.run.all_weights() if weight.grad is not None]
         # A NaN flows down to the first layer and the norms, so on a CPU those are read first.
         cheap = weights[:1] + [weight for weight in weights[1:] if weight.numel() <= SMALL]
-        is_sound = all(all(map(is_known_finite, totals([w.grad]))) for w in cheap)
+        readable = (values for w in cheap if (values := floats(w.grad)) is not None)
+        is_sound = all(is_known_finite(total(values)) for values in readable)
         self.read(sums, [] if is_sound else weights)
 
     def read(self, losses: list[Tensor], weights: list[Tensor]) -> None:
@@ -83,7 +86,7 @@ class NonFinite(Rule):
         done = Pass(self.run.step, self.trail, [w for w, _ in gradients], bool(self.unscaled))
         self.trail, self.unscaled, self.sums = [], [], Totals()
         sums = [mark.total for mark in done.trail if mark.total is not None]
-        sums += [total for _, total in gradients]
+        sums += [reading for _, reading in gradients]
         self.later.read(sums + losses, partial(self.judge, done))
         self.later.deliver(wait=self.run.reads_values)
 
@@ -135,7 +138,7 @@ class NonFinite(Rule):
 
     def step_ends(self, optimizer: Optimizer) -> None:
         is_unguarded = self.bad_step == self.run.step and not self.run.scaler
-        if is_unguarded and not all(total.isfinite() for total in totals(held_by(optimizer))):
+        if is_unguarded and not all(each.isfinite() for each in totals(held_by(optimizer))):
             where, message, _ = self.first_overflow
             self.found(where, f"{message} The step applied it.", "fp16-loss-scaling")
 
