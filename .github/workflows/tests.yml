@@ -20,6 +20,7 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      - uses: mamba-org/setup-micromamba@v2 # For scripts/test-old-torch.
       - run: .ci/run
       - uses: actions/upload-pages-artifact@v3
         with:
@@ -41,6 +42,15 @@ jobs:
           python-version: "3.13"
           cache: pip
       - run: .ci/run --quick
+
+  # The fixes need Triton, which macOS lacks. The tools do not.
+  tools-on-macos:
+    runs-on: macos-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: scripts/test-old-torch 2.6
 
   publish:
     needs: test

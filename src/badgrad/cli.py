@@ -129,7 +129,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def require(command: str, modules: list[str]) -> None:
-    """An extra takes gigabytes, so it is named only if torch itself is among what is missing."""
+    """An extra takes gigabytes, so it is named only to someone who lacks torch or Triton."""
     missing = [module for module in modules if find_spec(module) is None]
     if not missing:
         return

@@ -128,7 +128,9 @@ class Schedule:
             by_kind.get(event.kind, {}).setdefault(event.name, fit_to_publish(event.why))
         name, failed = attempt.piece.name, by_kind["failed"]
         self.ended[name] = outcome = Outcome(
-            time=datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds"),
+            time=datetime.datetime.now(datetime.timezone.utc).isoformat(
+                timespec="milliseconds"
+            ),
             hardware=self.card.hardware,
             versions=self.card.versions,
             fingerprint=attempt.fingerprint,

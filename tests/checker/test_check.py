@@ -14,7 +14,7 @@ from torch import nn
 import badgrad
 from badgrad.chapters.check_your_kernel.specimens import SPECIMENS, Layer, leaf
 from badgrad.checker import run
-from support import run_python
+from support import from_torch, run_python
 
 
 def stateful_model():
@@ -91,12 +91,16 @@ def test_compiled_code_is_still_compiled_afterwards():
     assert len(graphs) == 1
 
 
+@from_torch("2.5")  # Before it, cond has no backward.
 def test_control_flow_that_needs_the_compiler():
     def fn(x):
         return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))
 
     report = badgrad.check(fn, leaf(3), probes=["upstream"])
-    assert report.ok and not report.not_checked, report
+    if torch.__version__ < "2.9":
+        assert not report.ok and "needs torch 2.9" in report.not_checked["upstream"]
+    else:
+        assert report.ok and not report.not_checked, report
 
 
 def test_a_failing_plain_call_carries_its_error():

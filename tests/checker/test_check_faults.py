@@ -72,6 +72,9 @@ CHAPTERS = {
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_a_fault_is_found_by_its_probe_alone(name):
     report = badgrad.check(*made(SPECIMENS[name], True), probes=[FOUND_BY[name]])
+    if name == "fake with the wrong strides" and torch.__version__ < "2.8":
+        assert "needs torch 2.8" in report.not_checked["compile"] and not report.passed
+        return
     assert {finding.probe for finding in report.findings} == {FOUND_BY[name]}, report
     assert all(finding.error > 0.01 for finding in report.findings)
     assert report.findings[0].chapter == CHAPTERS.get(name)
@@ -85,7 +88,8 @@ def test_the_chapters_that_findings_name_exist():
 def test_its_twin_passes(name):
     skip = {"compile"} - {FOUND_BY[name]}
     report = badgrad.check(*made(SPECIMENS[name], False), skip=skip, seconds=600)
-    assert report.ok and FOUND_BY[name] in report.passed, report
+    is_decided = FOUND_BY[name] != "compile" or torch.__version__ >= "2.8"
+    assert report.ok and (FOUND_BY[name] in report.passed) == is_decided, report
 
 
 def through(rounding):
@@ -122,7 +126,7 @@ CORRECT = {
     "sign estimator": lambda: around(saving(torch.sign, lambda g, x: g * (x.abs() < 1))),
     "spike estimator": lambda: around(saving(lambda x: (x > 0).to(x), lambda g, x: g)),
     "hard gumbel": lambda: around(lambda x: x + F.gumbel_softmax(x, hard=True)),
-    "fp8 rounding": lambda: around(through(lambda x: x.to(torch.float8_e4m3fn).to(x.dtype))),
+    "fp8 rounding": lambda: around(through(lambda x: x.clamp(-448, 448).to(torch.float8_e4m3fn).to(x.dtype))),
     "bf16 inside": lambda: around(lambda x: x.bfloat16().sin().to(x.dtype)),
     "observer": lambda: (nn.Sequential(nn.Linear(6, 6), FakeQuantize()), (leaf(8, 6),)),
     "in-place op": lambda: (torch.relu_, (leaf(8, 6),)),

@@ -20,6 +20,12 @@ def layer_with(body, **members):
     return layer, (leaf(8, 6),)
 
 
+def layer_with_a_mean(body, persistent=True):
+    layer, args = layer_with(body)
+    layer.register_buffer("mean", torch.zeros(6), persistent)
+    return layer, args
+
+
 @FAULTS.found_by("double_backward")
 def backward_reuses_a_graphless_exponential(faulty):
     def forward(ctx, x):
@@ -128,7 +134,7 @@ def validation_updates_a_statistic(faulty):
             layer.mean.lerp_(x.detach().mean(0).to(layer.mean), 0.1)
         return layer.linear(x - (x.mean(0) if layer.training else layer.mean))
 
-    return layer_with(centre, mean=nn.Buffer(torch.zeros(6)))
+    return layer_with_a_mean(centre)
 
 
 @FAULTS.found_by("train_eval")
@@ -266,7 +272,7 @@ def statistic_is_not_saved(faulty):
             layer.mean.lerp_(x.detach().mean(0).to(layer.mean), 0.5)
         return layer.linear(x - layer.mean)
 
-    return layer_with(centre, mean=nn.Buffer(torch.zeros(6), persistent=not faulty))
+    return layer_with_a_mean(centre, persistent=not faulty)
 
 
 @FAULTS.found_by("kept_graph")

@@ -81,7 +81,9 @@ def test_code_that_is_always_float16_is_not_blamed_for_underflow():
 class Rotary(nn.Module):
     def __init__(self):
         super().__init__()
-        self.inv_freq = nn.Buffer(torch.logspace(0, -3, 8, device=DEVICE), persistent=False)
+        self.register_buffer(
+            "inv_freq", torch.logspace(0, -3, 8, device=DEVICE), persistent=False
+        )
 
     def forward(self, x, positions):
         return x * (positions[:, None].float() * self.inv_freq.float()).cos().to(x.dtype)

@@ -12,6 +12,7 @@ from triton.language.extra.libdevice import rsqrt
 from triton.runtime import interpreter
 
 import badgrad
+from badgrad.measure import versions
 from badgrad.measure.launches import Kernels
 from checking import found_by
 from support import DEVICE
@@ -212,3 +213,12 @@ def test_a_replayed_launch_leaves_what_a_real_one_does(monkeypatch):
     with Kernels().guarding():
         assert launch_all() == want
     assert len(real) <= len(changes)
+
+
+@interpreted
+def test_an_older_triton_is_left_unpatched_and_named(monkeypatch):
+    monkeypatch.setattr(versions, "release_of", {"torch": (2, 6), "triton": (3, 2)}.get)
+    probes = ["bounds", "second_call", "strides"]
+    report = badgrad.check(double, torch.randn(3, 12), probes=probes)
+    assert report.passed == ["strides"] and [*report.not_checked] == probes[:2]
+    assert all("needs triton 3.6" in reason for reason in report.not_checked.values())

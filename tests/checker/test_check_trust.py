@@ -15,7 +15,7 @@ import badgrad
 from badgrad.chapters.check_your_kernel.specimens import SPECIMENS, function, leaf, saving
 from badgrad.checker.probes import PROBES
 from checking import found_by
-from support import DEVICE, ROOT
+from support import DEVICE, ROOT, from_torch
 
 bad_tanh = saving(torch.tanh, lambda grad, x: 1.5 * grad / x.cosh().square())
 reverse = function(lambda ctx, x: x.view_as(x), lambda ctx, grad: -grad)
@@ -271,6 +271,7 @@ def test_every_chapter_that_a_probe_can_name_exists():
     assert "nan-through-masks" in named and named <= pages
 
 
+@from_torch("2.8")
 @pytest.mark.parametrize("faulty", [False, True])
 def test_a_fake_kernel_must_not_copy_strides_that_the_real_one_drops(faulty):
     @torch.library.custom_op(f"trust::shifted_{faulty}", mutates_args=())

@@ -37,7 +37,7 @@ def test_the_first_cell_says_when_the_package_is_missing(one, handout):
     assert run_first_cell(handout(one)).returncode == 0
     missing = run_first_cell(handout(one), "-I", "-S")  # These hide every installed package.
     assert missing.returncode == 1
-    assert "first line under Install" in missing.stderr.split("ModuleNotFoundError: ")[1]
+    assert "line with [book] under Install" in missing.stderr.split("ModuleNotFoundError: ")[1]
     rest = code_cells(nbformat.reads(handout(one), 4))[1:]
     assert [c.source for c in rest] == [c.source for c in code_cells(generate(one))]
 

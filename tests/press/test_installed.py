@@ -61,11 +61,22 @@ def test_no_extra_asks_an_index_for_badgrad_and_colab_keeps_its_kernel(site_pack
     assert {"ipykernel", "jupyterlab"} <= book - notebooks
 
 
+def test_only_an_extra_brings_torch_triton_or_numpy(site_packages):
+    needs = PathDistribution(next(site_packages.glob("*.dist-info"))).requires
+    for extra in "", "kernels", "notebooks", "book":
+        given = [
+            n for n in needs if (f"extra == '{extra}'" in n if extra else "extra" not in n)
+        ]
+        heavy = {re.match(r"[\w-]+", need)[0] for need in given} & {"torch", "triton", "numpy"}
+        assert len(heavy) == (3 if extra else 0), extra
+    assert (site_packages / "badgrad_watch.pth").exists()
+
+
 @pytest.mark.parametrize("command", ["list", "run", "build", "lab", "record"])
-def test_without_the_extra_it_says_what_to_install(badgrad, command):
+def test_without_its_libraries_a_command_says_what_to_install(badgrad, command):
     done = badgrad(command, flags=["-S"])  # -S hides every installed package.
     assert done.returncode == 1
-    assert "badgrad[book]" in done.stderr
+    assert "pip install pyyaml pydantic jupytext" in done.stderr
     assert "Traceback" not in done.stderr
 
 
@@ -97,4 +108,4 @@ def test_an_installed_package_builds_the_wheel_that_it_came_from(site_packages, 
     constraints = (tmp_path / "install/constraints.txt").read_text()
     assert constraints == (ROOT / "requirements.txt").read_text()
     lines = (ROOT / "book/intro.md").read_text()
-    assert lines.count(f"SITE/install/{again.name}") == lines.count(".whl") == 2
+    assert lines.count(f"SITE/install/{again.name}") == lines.count(".whl") == 3

@@ -268,7 +268,7 @@ def test_the_install_lines_work_from_a_folder_with_no_server(page, built, tmp_pa
     page.goto((copy / "book/intro.html").as_uri())
     expect(page.locator("#install")).not_to_contain_text("SITE")
     lines = page.locator("#install pre").all_inner_texts()
-    assert ["[book]" in line for line in lines] == [True, False]
+    assert ["[book]" in line for line in lines] == [False, False, True]
     for index, line in enumerate(lines):
         assert "$" not in line
         install(line, tmp_path / str(index))
@@ -279,7 +279,7 @@ def test_a_downloaded_notebook_starts_after_the_install_line(page, site, tmp_pat
     page.goto("book/cases/swiglu-checkpoint-amp.html")
     page.locator("#quick-fix").get_by_role("link", name="install it").click()
     expect(page.locator("#install")).to_be_in_viewport()
-    line = page.locator("#install pre").first.inner_text()
+    line = page.locator("#install pre").last.inner_text()
     assert line.count(f"{site}install/") == 2
     install(line, tmp_path / "packages")
 

@@ -1,4 +1,4 @@
-"""The watched command's arguments, output, traceback, signals and status are those of a plain run."""
+"""A watched command has the arguments, output, traceback, signals and status of a plain one."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The watcher runs none of the user's code, since any of it may draw numbers or have effects."""
+"""The watcher runs none of the user's code, since any of it may draw random numbers."""
 
 import inspect
 import sys

@@ -21,13 +21,13 @@ from badgrad.checker.process import (
     StepsAnOptimizer,
     sparing_optimizers,
     without_fast_paths,
-    without_warnings,
 )
 from badgrad.checker.state import keeping_random_state
 from badgrad.checker.subject import Results, Subject, outputs_of
 from badgrad.checker.tensors import has_nan, has_values
 from badgrad.checker.variants import Variant
 from badgrad.measure.internals import compiler_switched
+from badgrad.measure.quiet import without_warnings
 from badgrad.measure.versions import HIGHER_ORDER_OPS, lack_of
 from badgrad.report import Finding, Report, Verdict, describe, expectations
 

@@ -24,7 +24,7 @@ from badgrad.measure.internals import base_of, gradient_hooks, set_version, vers
 from badgrad.measure.nested import children, subscript
 
 DEPTH = 4  # How far to follow objects that are not modules.
-GENERATORS = torch.Generator, random.Random, *arrays.GENERATORS
+GENERATORS: tuple[type, ...] = (torch.Generator, random.Random, *arrays.GENERATORS)
 TRAINERS = torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler | torch.amp.GradScaler
 
 

@@ -5,7 +5,6 @@ The rules are those of a card of compute capability 8.0 or later. They replace k
 PyTorch's dispatcher, so that they also hold inside its own functions and in a recomputation.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -19,6 +18,7 @@ from torch import Tensor
 from badgrad.estimator.simulation import refuse_recurrent_kernel
 from badgrad.measure import fakes
 from badgrad.measure.nested import replace_tensors, tensors_in
+from badgrad.measure.quiet import without_warnings
 
 aten = torch.ops.aten
 HALF = torch.float16, torch.bfloat16
@@ -126,7 +126,7 @@ def cpu_as_a_card() -> Iterator[None]:
         library = undo.enter_context(fakes.temporary_library("aten", "IMPL"))
         for op in cuda_only:
             library.impl(op, partial(cuda_autocast, op), "AutocastCPU")
-        with warnings.catch_warnings(action="ignore"):  # That a kernel is being replaced.
+        with without_warnings():  # That a kernel is being replaced.
             for op in cpu_only:
                 library.impl(op, torch.library.fallthrough_kernel, "AutocastCPU")
         library.impl("scaled_dot_product_attention", attention, "AutogradCPU")

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn
 from unittest.mock import patch
 
 import torch
@@ -217,7 +217,7 @@ class Timeline(TorchDispatchMode):
         if not self.moments or self.moments[-1]._replace(op=op) != moment:
             self.moments.append(moment)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Timeline":
         plain_resize = torch.UntypedStorage.resize_
 
         def resize(storage: torch.UntypedStorage, size: int) -> Any:

@@ -7,7 +7,7 @@ import math
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -149,8 +149,8 @@ def is_compiled(model: nn.Module) -> bool:
     return any(uncompiled(m) is not m or m._compiled_call_impl for m in modules_of(model))
 
 
-def compiler_switched(on: bool) -> AbstractContextManager[object]:
-    """Switched off, compiled code runs eagerly, and its compilations stay as they are."""
+def compiler_switched(on: bool) -> Any:
+    """A context. If not `on`, compiled code runs eagerly, and keeps its compilations."""
     if hasattr(torch.compiler, "set_stance"):  # From torch 2.6.
         return torch.compiler.set_stance("default" if on else "force_eager")
     from unittest.mock import patch

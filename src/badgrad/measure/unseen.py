@@ -37,7 +37,7 @@ def never_compiled(function: Function) -> Function:
 
 def breaking_the_graph(function: Function) -> Function:
     """It runs even when compiled code calls it. The compiler is imported at the first call."""
-    return torch._disable_dynamo(function)  # type: ignore[return-value]
+    return torch._disable_dynamo(function)  # type: ignore[attr-defined, return-value]
 
 
 def unseen(listener: Listener, on_error: Callable[[Exception], None]) -> Callable[..., None]:
@@ -61,11 +61,10 @@ def unseen(listener: Listener, on_error: Callable[[Exception], None]) -> Callabl
 
 def came_from_a_signal(error: BaseException) -> bool:
     """Python runs a handler inside whatever is under way. Its exception is the program's."""
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    functions = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
-    codes = {
-        getattr(f, "__code__", None) for f in (*functions, *(f.__call__ for f in functions))
-    }
+    codes = set()
+    for handler in filter(callable, map(signal.getsignal, signal.valid_signals())):
+        function: Any = getattr(handler, "func", handler)  # It may be a partial, or an object.
+        codes |= {getattr(each, "__code__", None) for each in (function, function.__call__)}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from typing import Self
 
 from badgrad.catalogue.book import Chapter, load_yaml
 from badgrad.records.files import read_text
@@ -21,7 +20,7 @@ class Addresses:
     branch: str
 
     @classmethod
-    def of(cls, chapter: Chapter) -> Self:
+    def of(cls, chapter: Chapter) -> "Addresses":
         path = chapter.path.parents[2] / "_config.yml"
         config = load_yaml(read_text(path), path.name)
         repository, html = config.get("repository") or {}, config.get("html") or {}

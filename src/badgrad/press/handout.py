@@ -72,7 +72,7 @@ def _package_check(addresses: Addresses) -> NotebookNode:
     where = f"{addresses.site}/book/intro.html#install" if addresses.site else ""
     lines = [
         "This notebook needs badgrad, the package of the book Bad Gradients.\n",
-        "Run the first line under Install, on the front page of the book's site.\n",
+        "Run the line with [book] under Install, on the front page of the book's site.\n",
         *([f"{where}\n"] if where else []),
     ]
     if addresses.github:

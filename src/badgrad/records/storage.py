@@ -17,7 +17,7 @@ R = TypeVar("R")
 
 
 def today() -> str:
-    return datetime.datetime.now(datetime.UTC).date().isoformat()
+    return datetime.datetime.now(datetime.timezone.utc).date().isoformat()
 
 
 def fit_to_publish(message: str) -> str:

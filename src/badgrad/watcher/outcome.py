@@ -1,7 +1,7 @@
 """What is known of a run, in a form that passes between processes. It needs no torch."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from badgrad.report import Report, RuleFinding, Verdict
@@ -34,7 +34,7 @@ class Outcome:
         verdicts = {name: Verdict(**each) for name, each in fields["verdicts"].items()}
         for verdict in verdicts.values():
             verdict.findings = [RuleFinding(**finding) for finding in verdict.findings]
-        return cls(**fields | {"verdicts": verdicts})
+        return replace(cls(**fields), verdicts=verdicts)
 
     def merge(self, other: "Outcome") -> None:
         self.steps, self.trainers = max(self.steps, other.steps), self.trainers + other.trainers

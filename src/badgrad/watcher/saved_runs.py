@@ -31,7 +31,7 @@ def read_steps(path: Path) -> Generator[dict[str, Any], None, None]:
                 raise ValueError(f"{path} is damaged in line {number}.")
 
 
-def parse(line: str | bytes) -> dict[str, Any]:
+def parse(line: str | bytearray) -> dict[str, Any]:
     try:
         value = json.loads(line)
     except ValueError:

@@ -24,7 +24,7 @@ class Session(ABC):
         self.limit, self.was_stopped = limit, False
         self.ranks, self.undo = ranks, ExitStack()
         self.run = Run(self.announce, self.ranks)
-        self.rules = [make(self.run) for make in (*RULES, *extra)]
+        self.rules = [kind(self.run) for kind in RULES] + [make(self.run) for make in extra]
         self.hooks = Hooks(self.run, self.rules, self.trains, self.counted)
 
     @abstractmethod

@@ -53,14 +53,14 @@ def attach() -> None:
 
 
 def load_privately() -> "Any":
-    """Under a name of its own. The program may have another badgrad, or be importing this one."""
+    """Under another name. The program may have its own badgrad, or be importing this one."""
     from importlib import import_module, util
 
     def take_out() -> "dict[str, ModuleType]":
         names = [name for name in list(sys.modules) if name.partition(".")[0] == "badgrad"]
         return {name: sys.modules.pop(name) for name in names}
 
-    the_programs = take_out()
+    alias, the_programs = "_" + os.path.basename(FOLDER).replace("-", "_"), take_out()
     try:
         start = os.path.join(os.readlink(os.path.join(FOLDER, "package.link")), "__init__.py")
         spec: Any = util.spec_from_file_location("badgrad", start)
@@ -69,7 +69,7 @@ def load_privately() -> "Any":
         return import_module("badgrad.watcher.attached")
     finally:
         for name, module in take_out().items():  # Dynamo imports a function's module by name.
-            module.__name__ = "_" + os.path.basename(FOLDER).replace("-", "_") + name[7:]
+            module.__name__ = name.replace("badgrad", alias, 1)
             sys.modules[module.__name__] = module
         sys.modules.update(the_programs)
 

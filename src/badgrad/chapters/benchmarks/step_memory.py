@@ -1,7 +1,6 @@
 """The memory of the fine-tune benchmark's step, simulated on tensors that have no data."""
 
 import logging
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -15,6 +14,7 @@ import badgrad
 from badgrad.bench.ops.fine_tune import OPTIMIZER, empty_llama, liger
 from badgrad.bench.results import OURS, Case
 from badgrad.estimator.memory_estimate import MemoryEstimate
+from badgrad.measure.quiet import without_warnings
 
 CHANGES: dict[str, Any] = {OURS: badgrad.patch, "Liger": liger, "stock": lambda model: model}
 
@@ -40,7 +40,7 @@ def quietly() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with without_warnings():
             yield
     finally:
         logging.disable(before)

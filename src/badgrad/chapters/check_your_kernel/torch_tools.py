@@ -1,12 +1,13 @@
 """PyTorch's four checking tools, each run as its documentation suggests, with no trigger."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+
+from badgrad.measure.quiet import without_warnings
 
 
 def gradcheck(fn: Any, args: tuple[Tensor, ...]) -> None:
@@ -48,7 +49,7 @@ TOOLS = {
 
 
 def objects(tool: Callable[..., None], fn: Any, args: tuple[Tensor, ...]) -> bool:
-    with warnings.catch_warnings(action="ignore"):
+    with without_warnings():
         try:
             tool(fn, args)
         except Exception:

@@ -1,55 +1,61 @@
-"""What watching costs a small Llama on one CPU core."""
+"""What `badgrad watch` costs a small Llama on one CPU core, measured from outside."""
 
-import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import json
+import os
+import resource
+import subprocess
+import sys
 from statistics import median
-from typing import Any
 
-import torch
-from transformers import AutoConfig, AutoModelForCausalLM
-
-from badgrad.watcher.block import watch
 from badgrad.watcher.rule import FIRST_STEPS
 
-SIZES = {"hidden_size": 256, "intermediate_size": 688, "num_attention_heads": 4}
-STEPS = 2 * FIRST_STEPS
+TRAINING = "badgrad.chapters.watch_your_run.timed_training"
+# Read once beforehand, so that no round pays for a cold disk.
+LOADED = TRAINING, "badgrad.watcher.launcher.command", "badgrad.watcher.attached"
+Times = dict[str, float]
 
 
-def step_times(context: Callable[[], AbstractContextManager[Any]]) -> list[float]:
-    """Processor time, which other jobs on the machine disturb less than the clock's."""
-    torch.manual_seed(0)
-    config = AutoConfig.for_model("llama", num_hidden_layers=4, vocab_size=1000, **SIZES)
-    model = AutoModelForCausalLM.from_config(config)
-    optimizer, times = torch.optim.AdamW(model.parameters()), []
-    with context():
-        for tokens in torch.randint(1000, (STEPS, 4, 64)):
-            start = time.process_time()
-            model(input_ids=tokens, labels=tokens).loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            times.append(1e3 * (time.process_time() - start))
-    return times
+def start(*launcher: str) -> subprocess.Popen[bytes]:
+    core = str(min(os.sched_getaffinity(0)))
+    command = ["taskset", "--cpu-list", core, sys.executable, *launcher, "-m", TRAINING]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
 
-def overhead(rounds: int = 3) -> dict[str, dict[str, float | str]]:
-    """Plain and watched runs take turns. Each figure is the median over those rounds."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        pairs = [(step_times(nullcontext), step_times(watch)) for _ in range(rounds)]
-    finally:
-        torch.set_num_threads(threads)
+def seconds_of_ended_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def finish(process: subprocess.Popen[bytes]) -> Times:
+    before = seconds_of_ended_children()
+    printed, _ = process.communicate()
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    steps = json.loads(printed)
+    return {
+        "the whole command": seconds_of_ended_children() - before,
+        f"steps 1 to {FIRST_STEPS}": sum(steps[:FIRST_STEPS]),
+        f"steps {FIRST_STEPS + 1} to {len(steps)}": sum(steps[FIRST_STEPS:]),
+    }
+
+
+def one_round() -> tuple[Times, Times]:
+    """The two share a core at the same time, so whatever slows one slows the other."""
+    with start() as plain, start("-m", "badgrad", "watch") as watched:
+        return finish(plain), finish(watched)
+
+
+def overhead(rounds: int = 5) -> dict[str, dict[str, float | str]]:
+    load = [sys.executable, "-c", f"import {', '.join(LOADED)}"]
+    subprocess.run(load, check=True, capture_output=True)
+    pairs = [one_round() for _ in range(rounds)]
     rows: dict[str, dict[str, float | str]] = {}
-    for name, part in (
-        (f"steps 1 to {FIRST_STEPS}, read closely", slice(FIRST_STEPS)),
-        ("later steps", slice(FIRST_STEPS, None)),
-    ):
-        times = [(median(plain[part]), median(watched[part])) for plain, watched in pairs]
-        extra = sorted(watched / plain - 1 for plain, watched in times)
-        rows[name] = {
-            "plain step, ms": median(plain for plain, _ in times),
-            "extra time": f"{median(extra):.1%}",
-            "range over rounds": f"{extra[0]:.1%} to {extra[-1]:.1%}",
+    for part in pairs[0][0]:
+        ratios = sorted(watched[part] / plain[part] for plain, watched in pairs)
+        is_clear = ratios[0] > 1  # Watching cannot save time, so anything else is noise.
+        rows[part] = {
+            "plain, s": median(plain[part] for plain, _ in pairs),
+            "watched / plain": f"{median(ratios):.3f}" if is_clear else "too noisy to tell",
+            f"range of {rounds} rounds": f"{ratios[0]:.3f} to {ratios[-1]:.3f}",
         }
     return rows

@@ -1,1 +1,1 @@
-"""`badgrad watch COMMAND`: the process that starts the command and reports. It needs no torch."""
+"""The process of `badgrad watch` itself, which starts the command. It needs no torch."""

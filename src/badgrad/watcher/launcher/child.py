@@ -18,8 +18,8 @@ ROUND_OF_SIGNALS = 0.05  # Seconds for a scheduler, such as Slurm, to signal a j
 class Child:
     """The command shares the launcher's process group, terminal and open files.
 
-    So Ctrl-C and a scheduler's signals reach it by themselves, and a second copy could interrupt
-    a checkpoint. A shell in the same group, the witness, tells those from a signal for the
+    So Ctrl-C and a scheduler's signals reach it by themselves, and a second copy could cut a
+    checkpoint short. A shell in the same group, the witness, tells those from a signal for the
     launcher alone. It also kills the command if the launcher is killed.
     """
 

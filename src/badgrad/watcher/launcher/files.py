@@ -40,7 +40,8 @@ class Output:
 
     def append(self, text: str) -> None:
         # Not blocking, or a pipe that nobody reads would hang the run.
-        with open(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK), "w") as file:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK
+        with os.fdopen(os.open(self.path, flags), "w") as file:
             os.set_blocking(file.fileno(), True)
             file.write(text)
 

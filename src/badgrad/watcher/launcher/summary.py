@@ -11,8 +11,8 @@ from badgrad.watcher.settings import COMMAND, has_torchruns_store, place_in_job
 
 NO_TORCH = (
     "No process of the command was seen to import torch. If torch is in another environment, "
-    "name its Python: badgrad watch /path/to/python train.py. That Python must keep PYTHONPATH, "
-    "and run without -I, -E and -S."
+    "name its Python: badgrad watch /path/to/python train.py. That Python must keep "
+    "PYTHONPATH, and run without -I, -E and -S."
 )
 
 
