@@ -126,7 +126,9 @@ CORRECT = {
     "sign estimator": lambda: around(saving(torch.sign, lambda g, x: g * (x.abs() < 1))),
     "spike estimator": lambda: around(saving(lambda x: (x > 0).to(x), lambda g, x: g)),
     "hard gumbel": lambda: around(lambda x: x + F.gumbel_softmax(x, hard=True)),
-    "fp8 rounding": lambda: around(through(lambda x: x.clamp(-448, 448).to(torch.float8_e4m3fn).to(x.dtype))),
+    "fp8 rounding": lambda: around(
+        through(lambda x: x.clamp(-448, 448).to(torch.float8_e4m3fn).to(x.dtype))
+    ),
     "bf16 inside": lambda: around(lambda x: x.bfloat16().sin().to(x.dtype)),
     "observer": lambda: (nn.Sequential(nn.Linear(6, 6), FakeQuantize()), (leaf(8, 6),)),
     "in-place op": lambda: (torch.relu_, (leaf(8, 6),)),
