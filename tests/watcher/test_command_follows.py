@@ -237,3 +237,21 @@ def test_the_users_own_sitecustomize_runs(folder):
 def test_the_launcher_imports_no_torch(folder):
     done = folder.python("-X", "importtime", *WATCH, "true")
     assert "launcher.summary" in done.stderr and "| torch" not in done.stderr
+
+
+def test_a_finding_of_a_later_rank_alone_is_in_the_report_when_it_crashes(folder):
+    script = f"""{TRAINING}
+rank = int(os.environ["RANK"])
+train(clear=rank == 0)
+if rank:
+    1 / 0
+time.sleep(100)
+"""
+    done = folder.watch("train.py", launcher=TORCHRUN, script=script)
+    assert (done.rules, done.report["status"]) == (ITS_RULE, 1)
+
+
+def test_steps_ends_a_training_thread_quietly(folder):
+    script = TRAINING + "import threading\nthreading.Thread(target=train).start()"
+    done = folder.watch("--steps", 2, "train.py", script=script)
+    assert done.stderr.startswith("badgrad watch, after 2 steps") and done.returncode == 0

@@ -1,6 +1,7 @@
 """A watched command has the arguments, output, traceback, signals and status of a plain one."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -72,7 +73,7 @@ def folder(tmp_path):
 def test_all_is_as_in_a_plain_run(folder, name):
     folder.write("train.py", SCRIPTS[name])
     command = "train.py", "--", "-h", "", "--json", "a b"
-    plain, watched = folder.start("-u", *command), folder.start("-u", *WATCH, *command)
+    plain, watched = (folder.start("-u", "-Xdev", *how, *command) for how in ((), WATCH))
     plain, watched = finish(plain), finish(watched)
     assert plain.stdout or plain.stderr
     assert (watched.stdout, watched.returncode) == (plain.stdout, plain.returncode)
@@ -112,19 +113,23 @@ def test_each_signal_arrives_once(folder, send, number):
     assert (done.stdout, done.returncode) == ("2\n", 0) and SUMMARY in done.stderr
 
 
-WAITS = "import time\nopen('ready', 'w').close()\ntime.sleep(200)"
+WAITS = """
+import os, time
+os.symlink(os.environ["BADGRAD_WATCH"], "ready")
+time.sleep(200)"""
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_the_command_does_not_outlive_the_launcher(folder, number):
-    launcher = folder.start(*WATCH, "train.py", script=WAITS, variables={"TMPDIR": "."})
+    launcher = folder.start(*WATCH, "train.py", script=WAITS)
     folder.wait_for("ready")
     launcher.send_signal(number)
     _, stderr = launcher.communicate(timeout=60)  # The pipes close only when both have gone.
     assert launcher.returncode == -number
-    assert (
-        (SUMMARY in stderr) == (number == signal.SIGTERM) != any(folder.path.glob("badgrad-*"))
-    )
+    if number == signal.SIGTERM:
+        assert SUMMARY in stderr and not (folder / "ready").exists()
+    else:
+        shutil.rmtree((folder / "ready").resolve())
 
 
 def test_a_signal_that_nohup_ignores_stays_ignored(folder):
@@ -146,3 +151,18 @@ def test_a_closed_standard_error_costs_only_the_summary(folder):
     os.close(writer)
     assert (done.stdout, done.returncode) == ("ran\n", 0)
     assert "gradient-not-cleared" in (folder / "out").read_text()
+
+
+def test_an_error_in_the_launcher_reaches_only_the_summary(folder):
+    breaks = "from badgrad.watcher.launcher import tally; tally.announcement = lambda _: 1 / 0"
+    code = f"{breaks}; from badgrad.cli import main; main(['watch', 'train.py'])"
+    script = TRAINING + "train(clear=False)\nprint('ran')"
+    done = folder.python("-c", code, script=script)
+    assert done.stdout == "ran\n" and "itself raised ZeroDivisionError" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["long" * 30, "a:b"])
+def test_any_temporary_folder_will_do(folder, name):
+    (folder / name).mkdir()
+    options = {"script": TRAINING + "train()", "variables": {"TMPDIR": str(folder / name)}}
+    assert folder.watch("train.py", **options).report["steps"] == 6

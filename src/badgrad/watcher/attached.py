@@ -34,8 +34,10 @@ KILLED = "a process ended without Python's shutdown, before the rule's last look
 
 class Attached(Session):
     def __init__(self, folder: str) -> None:
-        self.folder = Path(folder)
-        settings, self.line = Settings.read(self.folder), Line(self.folder / SOCKET)
+        self.folder, self.line = Path(folder), Line(Path(folder, SOCKET))
+        if not (answer := self.line.send(wait=True)):
+            raise ConnectionError("badgrad watch did not answer it.")
+        settings = Settings(**answer)
         save = (lambda step: self.line.send(saved_step=step)) if settings.saves else None
         against = Path(settings.against) if settings.against else None
         extra = [partial(Comparison, save, against)] if save or against else []
@@ -50,7 +52,6 @@ class Attached(Session):
         if self.limit:
             wrap(self.undo, BaseProcess, "join", after=self.hooks.guard(self.joined))
         atexit.register(self.hooks.guard(self.conclude))
-        self.line.send()
 
     def announce(self, finding: RuleFinding) -> None:
         if not self.is_supposing:
@@ -125,6 +126,7 @@ class Attached(Session):
         reads_store = self.trains_in == os.getpid() and self.ranks.rank == 0
         claimed = [*map(asdict, self.ranks.claimed())] if reads_store else []
         self.line.send(outcome=asdict(cut_short), completed=asdict(completed), claimed=claimed)
+        self.line.hang_up()
         if self.was_stopped and in_a_group():  # The script never got that far.
             dist.destroy_process_group()
 

@@ -9,7 +9,7 @@ from badgrad.report import Report, RuleFinding, expectations, is_expected
 from badgrad.watcher.outcome import RULE_NAMES, announcement
 from badgrad.watcher.ranks import Ranks
 from badgrad.watcher.rule import Rule, Run
-from badgrad.watcher.session import Session, StepLimitReached
+from badgrad.watcher.session import Session
 
 
 class Watch(Session):
@@ -46,7 +46,7 @@ class Watch(Session):
             self.ranks.leave(self.outcome())
         finally:
             self.close()
-        return isinstance(error, StepLimitReached)
+        return self.is_our_stop(error)
 
     def announce(self, finding: RuleFinding) -> None:
         if self.ranks.claim(finding) and not is_expected(finding, self.expect):

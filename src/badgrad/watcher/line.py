@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from badgrad.measure.unseen import came_from_a_signal
+from badgrad.watcher.saved_runs import parse
 
 PATIENCE = 30.0  # Seconds. A listener that takes longer is taken to be gone.
 
@@ -27,10 +28,10 @@ class Line:
                 self.socket.close()
         self.socket = None
 
-    def send(self, wait: bool = False, **message: Any) -> None:
-        """With `wait`, return only once the message has been acted on."""
+    def send(self, wait: bool = False, **message: Any) -> dict[str, Any]:
+        """With `wait`, return the answer, which comes once the message has been acted on."""
         if self.is_broken:
-            return
+            return {}
         try:
             if self.socket is None:
                 self.socket = socket.socket(socket.AF_UNIX)
@@ -41,8 +42,10 @@ class Line:
             text = f"\n{json.dumps(message | {'wait': wait})}\n"
             self.socket.sendall(text.encode(), getattr(socket, "MSG_NOSIGNAL", 0))
             if wait:
-                self.socket.recv(1)
+                with self.socket.makefile(encoding="utf-8") as answers:
+                    return parse(answers.readline())
         except OSError as error:
             if came_from_a_signal(error):
                 raise
             self.is_broken = True
+        return {}

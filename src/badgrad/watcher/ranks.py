@@ -4,7 +4,6 @@ import json
 import os
 from dataclasses import asdict
 from datetime import timedelta
-from functools import cached_property
 from typing import Any
 
 import torch.distributed as dist
@@ -22,6 +21,7 @@ def in_a_group() -> bool:
 class Ranks:
     def __init__(self, name: str) -> None:
         self.name = name  # Of the watch, since a job may have several.
+        self.own_store: Any = None
         self.known_place: tuple[int, int] | None = None
 
     @property
@@ -35,20 +35,19 @@ class Ranks:
     def rank(self) -> int:
         return self.place[0]
 
-    @cached_property
-    def torchruns_store(self) -> Any:
-        """It outlives every rank and every process group."""
-        address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-        return dist.TCPStore(*address, timeout=timedelta(seconds=10))  # type: ignore[attr-defined]
+    def store(self) -> Any:
+        """torchrun's own comes first, since it outlives every rank and every process group."""
+        if self.own_store is None and has_torchruns_store():
+            address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+            self.own_store = dist.TCPStore(*address, timeout=timedelta(seconds=10))  # type: ignore[attr-defined]
+        return self.own_store or (default_store() if in_a_group() else None)
 
     def ask(self, action: str, key: str, *args: Any) -> Any:
         """None if there is no store, or no longer one."""
-        if not has_torchruns_store() and not in_a_group():
-            return None
         key = f"badgrad/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{self.name}/{key}"
         try:
-            store = self.torchruns_store if has_torchruns_store() else default_store()
-            if action == "get" and not store.check([key]):
+            store = self.store()
+            if store is None or (action == "get" and not store.check([key])):
                 return None
             return getattr(store, action)(key, *args)
         except RuntimeError:  # Its errors have no narrower type in common on every torch.

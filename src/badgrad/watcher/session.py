@@ -13,10 +13,6 @@ from badgrad.watcher.rule import Rule, Run
 from badgrad.watcher.rules import RULES
 
 
-class StepLimitReached(SystemExit):
-    """It passes through `except Exception`, and ends a process as `sys.exit(0)` does."""
-
-
 class Session(ABC):
     def __init__(
         self, ranks: Ranks, limit: int | None, extra: Sequence[Callable[[Run], Rule]]
@@ -40,7 +36,12 @@ class Session(ABC):
 
     def stop(self) -> None:
         self.was_stopped = True
-        raise StepLimitReached(0)
+        stop = SystemExit(0)  # Not a subclass, for which a thread would print a traceback.
+        vars(stop)["stopped_by"] = id(self)
+        raise stop
+
+    def is_our_stop(self, error: object) -> bool:
+        return isinstance(error, SystemExit) and vars(error).get("stopped_by") == id(self)
 
     def emit(self, event: str) -> None:
         self.hooks.guard(self.hooks.emit)(event)

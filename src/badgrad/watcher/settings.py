@@ -1,11 +1,9 @@
 """What a watched process is told, by the command and by its own launcher. It needs no torch."""
 
-import json
 import os
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 
-SOCKET = "socket"  # In the command's folder, beside the settings and the start-up hook.
+SOCKET = "socket"  # In the command's folder, beside the start-up hook.
 COMMAND = "command"  # The name under which its ranks share facts.
 
 
@@ -14,13 +12,6 @@ class Settings:
     steps: int | None
     saves: bool
     against: str | None
-
-    def write(self, folder: Path) -> None:
-        (folder / "settings.json").write_text(json.dumps(asdict(self)))
-
-    @classmethod
-    def read(cls, folder: Path) -> "Settings":
-        return cls(**json.loads((folder / "settings.json").read_text()))
 
 
 def place_in_job() -> tuple[int, int]:

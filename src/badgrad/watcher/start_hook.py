@@ -1,4 +1,4 @@
-"""`badgrad watch` copies this file as `sitecustomize`, so each Python of its command runs it.
+"""`badgrad watch` links this file as `sitecustomize`, so each Python of its command runs it.
 
 It waits until the process has imported torch by itself, and then attaches the watcher. That
 Python may be as old as 3.6 and have no badgrad, so this file keeps to old syntax and builtins.
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 FOLDER = os.path.dirname(__file__)
+PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
 
 class AfterTorch:
@@ -62,7 +63,7 @@ def load_privately() -> "Any":
 
     alias, the_programs = "_" + os.path.basename(FOLDER).replace("-", "_"), take_out()
     try:
-        start = os.path.join(os.readlink(os.path.join(FOLDER, "package.link")), "__init__.py")
+        start = os.path.join(PACKAGE, "__init__.py")
         spec: Any = util.spec_from_file_location("badgrad", start)
         sys.modules["badgrad"] = util.module_from_spec(spec)
         import_module("badgrad.measure.versions").require_for_tools("watch")

@@ -59,7 +59,12 @@ class Child:
 
     def dismiss_witness(self) -> None:
         self.witness.kill()
-        self.witness.wait()
+        self.witness.communicate()
+
+    def close(self) -> None:
+        signal.set_wakeup_fd(-1)
+        self.signals.close()
+        self.wakeup.close()
 
 
 def catch(numbers: list[signal.Signals]) -> None:

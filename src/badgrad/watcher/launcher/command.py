@@ -1,10 +1,10 @@
 """Check the options, run the command with the start-up hook on its path, and report."""
 
 import os
-import shutil
 import socket
 import tempfile
 from argparse import Namespace
+from contextlib import closing
 from pathlib import Path
 
 from badgrad.report import expectations
@@ -18,7 +18,8 @@ from badgrad.watcher.outcome import RULE_NAMES, RUNS_DIFFER
 from badgrad.watcher.saved_runs import read_steps
 from badgrad.watcher.settings import SOCKET, Settings
 
-WATCHER = Path(__file__).resolve().parents[1]
+START_HOOK = Path(__file__).resolve().parents[1] / "start_hook.py"
+LONGEST_FOLDER = 75  # A socket's whole path has about 100 bytes.
 
 
 def watch_command(args: Namespace) -> int:
@@ -32,11 +33,11 @@ def watch_command(args: Namespace) -> int:
         command = command_for(args.command, args.is_module)
         check_files(args)
         against = str(args.against.resolve()) if args.against else None
-        status, unwatched = run(command, Settings(args.steps, bool(args.save), against), tally)
+        status = run(command, Settings(args.steps, bool(args.save), against), tally)
     except (OSError, ValueError) as error:
         say(f"badgrad: {error}\n")
         return 1
-    conclude(tally, status, unwatched, args.steps, report_file)
+    conclude(tally, status, args.steps, report_file)
     return end_as(status)
 
 
@@ -48,21 +49,25 @@ def check_files(args: Namespace) -> None:
         next(read_steps(args.against), None)
 
 
-def run(command: list[str], settings: Settings, tally: Tally) -> tuple[int, list[str]]:
-    """The command's status, and why any of its processes could not be watched."""
+def run(command: list[str], settings: Settings, tally: Tally) -> int:
+    """The folder holds only a link and a socket, which fit on a full disk."""
+    usual = tempfile.gettempdir()
+    is_usable = len(os.fsencode(usual)) <= LONGEST_FOLDER and os.pathsep not in usual
     with (
-        tempfile.TemporaryDirectory(prefix="badgrad-", ignore_cleanup_errors=True) as name,
+        tempfile.TemporaryDirectory(
+            prefix="badgrad-", dir=usual if is_usable else "/tmp", ignore_cleanup_errors=True
+        ) as name,
         socket.socket(socket.AF_UNIX) as server,
     ):
         folder = Path(name)
-        settings.write(folder)
-        shutil.copyfile(WATCHER / "start_hook.py", folder / "sitecustomize.py")
-        (folder / "package.link").symlink_to(WATCHER.parent)
+        (folder / "sitecustomize.py").symlink_to(START_HOOK)
         server.bind(str(folder / SOCKET))
         server.listen(socket.SOMAXCONN)
         path = os.pathsep.join(filter(None, [name, os.environ.get("PYTHONPATH")]))
         # The second is for badgrad_watch.pth, should the command replace the first.
         child = Child(command, {**os.environ, "PYTHONPATH": path, "BADGRAD_WATCH": name})
         tally.command_pid = child.process.pid
-        status = Listener(server, child, tally).until_the_end()
-        return status, [file.read_text() for file in folder.glob("unwatched-*")]
+        with closing(child):
+            status = Listener(server, child, tally, settings).until_the_end()
+        tally.shortfalls |= {file.read_text() for file in folder.glob("unwatched-*")}
+        return status

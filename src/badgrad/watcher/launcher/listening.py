@@ -1,23 +1,30 @@
 """Listen to the command's processes until it has ended."""
 
+import json
 import os
 import selectors
 import signal
 import socket
 import time
 from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 
+from badgrad.report import describe
 from badgrad.watcher.launcher.child import Child
 from badgrad.watcher.launcher.tally import Process, Tally
 from badgrad.watcher.saved_runs import parse
+from badgrad.watcher.settings import Settings
 
 GRACE = 10.0  # Seconds that one part of a command is given to end, once the other has.
 
 
 class Listener:
-    def __init__(self, server: socket.socket, child: Child, tally: Tally) -> None:
+    def __init__(
+        self, server: socket.socket, child: Child, tally: Tally, settings: Settings
+    ) -> None:
         self.server, self.child, self.tally = server, child, tally
+        self.answer = f"{json.dumps(asdict(settings))}\n".encode()
         self.was_signalled = self.has_terminated = False
         self.selector = selectors.DefaultSelector()
         self.selector.register(server, selectors.EVENT_READ, self.accept)
@@ -54,7 +61,10 @@ class Listener:
     def serve(self, seconds: float) -> bool:
         ready = self.selector.select(seconds)
         for key, _ in ready:
-            key.data()
+            try:
+                key.data()
+            except Exception as error:  # If this process ended, so would the command.
+                self.tally.shortfalls.add(f"The watcher itself raised {describe(error)}")
         return bool(ready)
 
     def signalled(self) -> None:
@@ -77,7 +87,9 @@ class Listener:
             process.is_alive = False
         *texts, unfinished[:] = (unfinished + received).split(b"\n")
         for message in map(parse, filter(None, texts)):
-            self.tally.hear(process, message)
-            if message.get("wait"):
-                with suppress(OSError):
-                    line.send(b"\n")
+            try:
+                self.tally.hear(process, message)
+            finally:
+                if message.get("wait"):
+                    with suppress(OSError):
+                        line.sendall(self.answer)

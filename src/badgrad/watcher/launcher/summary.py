@@ -1,13 +1,15 @@
-"""One summary and one JSON file for the whole run, even if each rank has its own launcher."""
+"""The summary and the JSON file, once the command has ended."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from badgrad.report import Report
 from badgrad.watcher.launcher.files import ReportFile
+from badgrad.watcher.launcher.peers import Share, share_of
 from badgrad.watcher.launcher.tally import Tally, say
 from badgrad.watcher.outcome import Outcome
-from badgrad.watcher.settings import COMMAND, has_torchruns_store, place_in_job
+from badgrad.watcher.settings import place_in_job
 
 NO_TORCH = (
     "No process of the command was seen to import torch. If torch is in another environment, "
@@ -16,40 +18,25 @@ NO_TORCH = (
 )
 
 
-def conclude(
-    tally: Tally, status: int, unwatched: list[str], limit: int | None, file: ReportFile | None
-) -> None:
+def conclude(tally: Tally, status: int, limit: int | None, file: ReportFile | None) -> None:
     outcome = tally.outcome(has_succeeded=status == 0)
-    outcome.shortfalls += unwatched or ([] if tally.processes else [NO_TORCH])
-    if has_torchruns_store():
-        outcome, writes, prints = with_other_launchers(outcome, has_failed=status != 0)
-    else:  # If the command is one rank of many, rank 0 has the findings of all.
-        own = (process.rank for process in tally.trainers if process.pid == tally.command_pid)
-        writes = not next(own, 0 if tally.trainers else place_in_job()[0])
-        prints = writes or status != 0
-    local = [*remarks_on_processes(tally)]
-    if file and writes:
+    if not tally.processes and not tally.shortfalls:
+        outcome.shortfalls.append(NO_TORCH)
+    # The command itself may be one rank of many.
+    own_rank = (process.rank for process in tally.trainers if process.pid == tally.command_pid)
+    rank = next(own_rank, None if tally.trainers else place_in_job()[0])
+    share, local = share_of(outcome, status, rank or 0), [*remarks_on_processes(tally)]
+    report = share.outcome.report(tally.expect)
+    if file and share.writes:
         try:
-            file.write(as_json(outcome, tally, status))
+            file.write(as_json(report, share))
         except OSError as error:
             local.append(f"{file.given} could not be written: {error}.")
-    if prints:
-        remarks = [*remarks_on(outcome, status, limit), *local]
-        say(outcome.report(tally.expect, remarks).summary() + "\n")
+    if share.prints:
+        remarks = [*remarks_on(share.outcome, share.status, limit), *local]
+        say(share.outcome.report(tally.expect, remarks).summary() + "\n")
     else:
         say("".join(f"badgrad: {remark}\n" for remark in local))
-
-
-def with_other_launchers(own: Outcome, has_failed: bool) -> tuple[Outcome, bool, bool]:
-    """The last rank to end reports, or else the first to fail, since torchrun ends the rest."""
-    from badgrad.watcher.ranks import Ranks  # It imports torch, which torchrun has.
-
-    ranks = Ranks(COMMAND)
-    ranks.leave(own)
-    if (ended := ranks.count("ended")) is None:  # The store has gone with another node.
-        return own, ranks.rank == 0, ranks.rank == 0
-    reports = (has_failed or ended == ranks.place[1]) and ranks.count("report") == 1
-    return ranks.together(own) if reports else own, reports, reports
 
 
 def remarks_on(outcome: Outcome, status: int, limit: int | None) -> Iterator[str]:
@@ -73,12 +60,11 @@ def remarks_on_processes(tally: Tally) -> Iterator[str]:
         yield f"{saved.given} holds only the first of {len(tally.savers)} trainings."
 
 
-def as_json(outcome: Outcome, tally: Tally, status: int) -> dict[str, Any]:
-    report = outcome.report(tally.expect)
+def as_json(report: Report, share: Share) -> dict[str, Any]:
     return {
         "findings": [asdict(finding) for finding in report.findings],
         "not_checked": report.not_checked,
         "passed": report.passed,
-        "steps": outcome.steps,
-        "status": status,
+        "steps": share.outcome.steps,
+        "status": share.status,
     }

@@ -31,6 +31,7 @@ class Tally:
         self.processes: list[Process] = []
         self.findings: dict[str, RuleFinding] = {}
         self.savers: list[Process] = []
+        self.shortfalls: set[str] = set()
         self.command_pid = 0
 
     @property
@@ -75,7 +76,7 @@ class Tally:
                 say(announcement(finding))
 
     def outcome(self, has_succeeded: bool) -> Outcome:
-        whole = Outcome()
+        whole = Outcome(shortfalls=sorted(self.shortfalls))
         # A launcher, or a tool that only runs a model, has no say beside those that train.
         for process in self.trainers or self.processes:
             own = process.completed if has_succeeded and process.completed else process.outcome

@@ -36,7 +36,7 @@ class Comparison(Rule):
     lacks = "the two runs have no step with a tensor in common"
 
     def __init__(
-        self, save: Callable[[dict[str, Any]], None] | None, against: Path | None, run: Run
+        self, save: Callable[[dict[str, Any]], object] | None, against: Path | None, run: Run
     ) -> None:
         super().__init__(run)
         self.save, self.saved = save, read_steps(against) if against else None
