@@ -72,8 +72,8 @@ CHAPTERS = {
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_a_fault_is_found_by_its_probe_alone(name):
     report = badgrad.check(*made(SPECIMENS[name], True), probes=[FOUND_BY[name]])
-    if name == "fake with the wrong strides" and torch.__version__ < "2.8":
-        assert "needs torch 2.8" in report.not_checked["compile"] and not report.passed
+    if name == "fake with the wrong strides" and torch.__version__ < "2.7":
+        assert "needs torch 2.7" in report.not_checked["compile"] and not report.passed
         return
     assert {finding.probe for finding in report.findings} == {FOUND_BY[name]}, report
     assert all(finding.error > 0.01 for finding in report.findings)
@@ -88,7 +88,7 @@ def test_the_chapters_that_findings_name_exist():
 def test_its_twin_passes(name):
     skip = {"compile"} - {FOUND_BY[name]}
     report = badgrad.check(*made(SPECIMENS[name], False), skip=skip, seconds=600)
-    is_decided = FOUND_BY[name] != "compile" or torch.__version__ >= "2.8"
+    is_decided = FOUND_BY[name] != "compile" or torch.__version__ >= "2.7"
     assert report.ok and (FOUND_BY[name] in report.passed) == is_decided, report
 
 

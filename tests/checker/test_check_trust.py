@@ -271,7 +271,7 @@ def test_every_chapter_that_a_probe_can_name_exists():
     assert "nan-through-masks" in named and named <= pages
 
 
-@from_torch("2.8")
+@from_torch("2.7")
 @pytest.mark.parametrize("faulty", [False, True])
 def test_a_fake_kernel_must_not_copy_strides_that_the_real_one_drops(faulty):
     @torch.library.custom_op(f"trust::shifted_{faulty}", mutates_args=())

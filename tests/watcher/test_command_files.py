@@ -104,9 +104,12 @@ def test_a_full_disk_costs_only_the_file(folder, flag):
     assert left == {"train.py": script} | ({"out": SAVED} if flag == "--save" else {"out": ""})
 
 
-def test_a_loaders_workers_add_nothing_to_the_saved_run(folder):
+def test_a_loaders_workers_are_not_watched(folder):
     script = f"""{TRAINING}
-features = nn.Conv1d(1, 1, 1).requires_grad_(False)
+class Augment(nn.Module):
+    def forward(self, x):
+        return nn.functional.dropout(x)
+features = Augment().eval()
 class Data(torch.utils.data.Dataset):
     def __len__(self):
         return 6
@@ -118,7 +121,7 @@ for epoch in range(2):
         model(x).pow(2).mean().backward()
         optimizer.step()
 """  # noqa: E501
-    folder.watch("--save", "run", "train.py", script=script)
+    assert folder.watch("--save", "run", "train.py", script=script).rules == []
     lines = (folder / "run").read_text().splitlines()[1:]
     assert [json.loads(line)["step"] for line in lines] == [1, 2, 3, 4, 5, 6]
 

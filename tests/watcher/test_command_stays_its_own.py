@@ -1,6 +1,7 @@
 """A watched command has the arguments, output, traceback, signals and status of a plain one."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -77,7 +78,9 @@ def test_all_is_as_in_a_plain_run(folder, name):
     plain, watched = finish(plain), finish(watched)
     assert plain.stdout or plain.stderr
     assert (watched.stdout, watched.returncode) == (plain.stdout, plain.returncode)
-    assert watched.stderr.partition(SUMMARY)[:2] == (plain.stderr, SUMMARY)
+    # Some releases of torch warn of a temporary folder, whose name is random.
+    expected, said = (re.sub(r"/tmp\w{8}'", "", run.stderr) for run in (plain, watched))
+    assert said.partition(SUMMARY)[:2] == (expected, SUMMARY)
 
 
 def test_input_and_other_open_files_reach_the_command(folder):

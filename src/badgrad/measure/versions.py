@@ -8,7 +8,7 @@ Release = tuple[int, ...]
 TORCH_FOR_TOOLS, TORCH_FOR_FIXES, TRITON_FOR_FIXES = (2, 4), (2, 11), (3, 6)
 # What the tools can do only with a later release than their own floor.
 LATER = {
-    "checking a custom op's fake strides": ("torch", (2, 8)),  # Inductor then asserts them.
+    "checking a custom op's fake strides": ("torch", (2, 7)),  # Inductor then asserts them.
     "following torch.cond, flex attention and their kin": ("torch", (2, 9)),
     "looking inside a kernel": ("triton", (3, 6)),
     "repeating an autotuner's trials": ("triton", (3, 6)),
