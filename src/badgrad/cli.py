@@ -41,18 +41,19 @@ def make_parser() -> argparse.ArgumentParser:
     listing = add(
         "list", "List the chapters and the state of their GPU records.", "list_chapters"
     )
-    run = add("run", "Execute notebooks into DIR/executed.", "run")
+    run = add("run", "Execute notebooks into DIR/executed.", "run", "torch")
     build = add(
         "build",
         "Execute what changed, and build DIR/html.",
         "build",
         "jupyter_book",
         "hatchling",
+        "torch",
     )
-    lab = add("lab", "Open the notebooks in JupyterLab.", "lab", "jupyterlab")
+    lab = add("lab", "Open the notebooks in JupyterLab.", "lab", "jupyterlab", "torch")
     lab.add_argument("slug", nargs="?", metavar="SLUG", help="the chapter to open")
     lab.epilog = "Other options, such as --allow-root or --port=8890, go to JupyterLab."
-    record = add("record", "Run chapters on a GPU, and store their outputs.", "record")
+    record = add("record", "Run chapters on a GPU, and store their outputs.", "record", "torch")
     record.add_argument(
         "--pinned",
         action="store_true",

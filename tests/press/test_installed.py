@@ -76,7 +76,8 @@ def test_only_an_extra_brings_torch_triton_or_numpy(site_packages):
 def test_without_its_libraries_a_command_says_what_to_install(badgrad, command):
     done = badgrad(command, flags=["-S"])  # -S hides every installed package.
     assert done.returncode == 1
-    assert "pip install pyyaml pydantic jupytext" in done.stderr
+    remedy = "pip install pyyaml pydantic jupytext" if command == "list" else "badgrad[book]"
+    assert remedy in done.stderr
     assert "Traceback" not in done.stderr
 
 

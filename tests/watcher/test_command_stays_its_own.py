@@ -54,6 +54,15 @@ model = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or gr
 train()
 print([len(graph.graph.nodes) for graph in graphs], model(torch.ones(4)).tolist())
 """,
+    "a scheduler that is sent to another process": TRAINING
+    + """
+import cloudpickle, subprocess
+class Schedule(torch.optim.lr_scheduler.StepLR):
+    def step(self):
+        print("stepped")
+load = "import pickle, sys; pickle.load(sys.stdin.buffer).step()"
+subprocess.run([sys.executable, "-c", load], input=cloudpickle.dumps(Schedule(optimizer, 1)))
+""",
     "an interruption": "import torch\nraise KeyboardInterrupt",
     "a handler that calls the one before": """
 import os, signal, torch

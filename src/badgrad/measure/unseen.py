@@ -9,7 +9,9 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import wraps
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
@@ -68,6 +70,17 @@ def came_from_a_signal(error: BaseException) -> bool:
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
+@dataclass(slots=True)
+class Listeners:
+    before: Listener | None
+    after: Listener | None
+    failed: Listener | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """cloudpickle copies a script's class with the wrappers in it. The copy is deaf."""
+        return SimpleNamespace, (), dict.fromkeys(("before", "after", "failed"))
+
+
 def wrap(
     undo: ExitStack,
     owner: Any,
@@ -81,27 +94,27 @@ def wrap(
     Each listener gets the call's arguments, and `after` gets the result before them. The
     wrapper shows in no traceback, and no warning is put down to it.
     """
-    function = getattr(owner, name)
+    function, listeners = getattr(owner, name), Listeners(before, after, failed)
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return function(*args, **kwargs)
         try:
-            if before:
-                before(*args, **kwargs)
+            if listeners.before:
+                listeners.before(*args, **kwargs)
             result = function(*args, **kwargs)
-            if after:
-                after(result, *args, **kwargs)
+            if listeners.after:
+                listeners.after(result, *args, **kwargs)
         except BaseException as error:
-            if failed:
-                failed(*args, **kwargs)
+            if listeners.failed:
+                listeners.failed(*args, **kwargs)
             drop_this_frame(error)
             raise
         return result
 
     def restore() -> None:
-        nonlocal before, after, failed
-        before = after = failed = None  # Someone may have kept the wrapper, or wrapped it.
+        # Someone may have kept the wrapper, or wrapped it.
+        listeners.before = listeners.after = listeners.failed = None
         if vars(owner).get(name) is wrapper:
             setattr(owner, name, function)
 
