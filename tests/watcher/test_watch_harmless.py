@@ -7,6 +7,7 @@ import tracemalloc
 import weakref
 from contextlib import nullcontext, suppress
 from functools import partial
+from itertools import pairwise
 
 import pytest
 import torch
@@ -72,7 +73,7 @@ def test_no_activation_or_model_is_kept_and_memory_does_not_grow():
         train(model, optimizer, 70)
         assert not outputs
         tracemalloc.start()
-        for _ in range(3):
+        for _ in range(10):
             train(model, optimizer, 64)
             gc.collect()
             sys._clear_type_cache()  # It keeps thousands of the names that torch looks up.
@@ -82,7 +83,8 @@ def test_no_activation_or_model_is_kept_and_memory_does_not_grow():
         del model, optimizer
         gc.collect()
         assert weight() is None
-    assert sizes[2] - sizes[1] < 1000
+    # A leak shows in every period. Python 3.10's caches for hot functions show in only some.
+    assert min(later - earlier for earlier, later in pairwise(sizes)) < 500, sizes
 
 
 def test_every_hook_is_removed_after_an_error():
