@@ -209,7 +209,7 @@ def test_a_command_that_replaces_pythonpath_needs_badgrad_installed(folder, othe
     command = "env", "PYTHONPATH=.", python, "train.py"
     done = folder.watch(*command, script=FAULTY)
     assert not done.report["passed"] and "keep PYTHONPATH" in " ".join(done.stderr.split())
-    shutil.copy(ROOT / "src/badgrad/watcher/badgrad_watch.pth", packages)
+    shutil.copy(ROOT / "src/badgrad_watch.pth", packages)
     assert folder.watch(*command).rules == ITS_RULE
 
 

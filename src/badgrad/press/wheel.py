@@ -23,6 +23,8 @@ def publish_wheel(book: Book, site: Path) -> None:
         left_out = shutil.ignore_patterns("_book", "__pycache__", ".*")
         shutil.copytree(home.PACKAGE, project / "src/badgrad", ignore=left_out)
         shutil.copytree(book.root / "book", project / "book", ignore=left_out)
+        # It lies beside the package, in a checkout as in an installation.
+        shutil.copy(home.PACKAGE.with_name("badgrad_watch.pth"), project / "src")
         for name in _FILES:
             shutil.copyfile(book.root / name, project / name)
         build = ["-m", "hatchling", "build", "--target", "wheel", "--directory", "dist"]
