@@ -151,6 +151,21 @@ scheduler.step()
     assert folder.watch("train.py", script=script).rules == []
 
 
+@pytest.mark.parametrize(("more", "rules"), [(0, ["schedule-too-fast"]), (20, [])])
+def test_a_fork_that_ends_does_not_judge_a_run_that_goes_on(folder, more, rules):
+    """When the fork ends, the schedule looks spent. Its warm restart is still to come."""
+    script = f"""{TRAINING}
+factor = lambda step: 0.01 if 5 < step < 85 else 1.0
+scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+for step in range(80 + {more}):
+    train(1)
+    scheduler.step()
+    if step == 79:
+        os.wait() if os.fork() else sys.exit()
+"""
+    assert folder.watch("train.py", script=script).rules == rules
+
+
 def test_steps_stops_a_loop_that_swallows_everything_and_keeps_what_it_wrote(folder):
     script = f"""{TRAINING}
 import atexit
