@@ -32,7 +32,8 @@ sphinx:
     html_static_path: [book/static]
     html_css_files: [book.css]
     # The build writes errors.js. The search page loads its own scripts.
-    html_js_files: [errors.js, diagnose.js, paste.js, install.js, tables.js, figures.js]
+    html_js_files:
+      [errors.js, diagnose.js, paste.js, install.js, numbers.js, tables.js, figures.js, sidebar.js]
     templates_path: [book/templates]
     html_theme_options:
       navbar_persistent: [] # the sidebar already has a search box

@@ -4,6 +4,9 @@ document.addEventListener("DOMContentLoaded", () => {
   viewer.className = "full-figure";
   viewer.innerHTML = '<button type="button">Close</button><div tabindex="0"></div>';
   viewer.addEventListener("click", () => viewer.close());
+  // An open figure has its own entry in the history, so that Back closes it and stays here.
+  window.addEventListener("popstate", () => viewer.close());
+  viewer.addEventListener("close", () => history.state?.figure && history.back());
 
   for (const image of document.querySelectorAll(".bd-article img")) {
     // Sphinx links most figures to their files, which serves a reader with no scripts.
@@ -20,6 +23,7 @@ document.addEventListener("DOMContentLoaded", () => {
       const full = Object.assign(new Image(), { src: image.src, alt: image.alt });
       viewer.lastChild.replaceChildren(full);
       viewer.showModal();
+      if (!history.state?.figure) history.pushState({ figure: true }, "");
     });
   }
 });

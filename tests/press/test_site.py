@@ -46,6 +46,19 @@ TOO_WIDE = """async () => {
     const names = tables.map((table) => table.textContent.slice(0, 60));
     return root.scrollWidth > root.clientWidth ? ["the page", ...names] : names;
 }"""
+# For each visible number with an exponent, the lines that it takes.
+LINES_OF_NUMBERS = r"""() => {
+    const walker = document.createTreeWalker(document.querySelector(".bd-article"), 4);
+    const lines = [], range = new Range();
+    for (let text; (text = walker.nextNode()); ) {
+        for (const found of text.data.matchAll(/\d+\.\d+e-\d+/g)) {
+            range.setStart(text, found.index);
+            range.setEnd(text, found.index + found[0].length);
+            lines.push(new Set([...range.getClientRects()].map((box) => box.top)).size);
+        }
+    }
+    return lines.filter(Boolean);
+}"""
 PASTED = (
     "[rank3]: RuntimeError: one of the variables needed for gradient computation has been "
     "modified by an inplace operation: [torch.cuda.HalfTensor [4096, 32000]], which is output "
@@ -177,10 +190,14 @@ def test_the_paste_box(phone, address):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.slug)
-def test_the_remedy_is_on_the_first_screen(page, case):
-    page.set_viewport_size({"width": 1280, "height": 900})
-    page.goto(f"book/cases/{case.slug}.html")
-    expect(page.locator("#quick-fix > p").first).to_be_in_viewport(ratio=0.99)
+def test_the_remedy_is_on_the_first_screen_and_leads_to_the_quick_fix(phone, case):
+    phone.set_viewport_size({"width": 390, "height": 664})  # What a phone's browser leaves.
+    phone.goto(f"book/cases/{case.slug}.html")
+    remedy = phone.locator(".bd-article h1 + p")
+    expect(remedy).to_contain_text("Remedy:")
+    expect(remedy).to_be_in_viewport(ratio=0.99)
+    remedy.get_by_role("link", name="See the quick fix").tap()
+    expect(phone.locator("#quick-fix > p").first).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.slug)
@@ -234,6 +251,70 @@ def test_a_figure_is_not_dimmed_and_a_tap_opens_it_at_full_size(phone):
     assert figure.bounding_box()["width"] < 390 < 740 <= full.bounding_box()["width"]
     phone.get_by_role("button", name="Close", exact=True).tap()
     expect(full).to_be_hidden()
+
+
+def test_back_closes_an_enlarged_figure_and_close_leaves_no_step_behind(phone):
+    phone.goto("book/intro.html")
+    phone.goto("book/cases/fp16-loss-scaling.html")
+    figure, full = phone.locator(".cell_output img:visible").first, phone.locator("dialog img")
+    figure.tap()
+    expect(full).to_be_visible()
+    phone.go_back()
+    expect(full).to_be_hidden()
+    expect(figure).to_be_in_viewport()
+    figure.tap()
+    phone.get_by_role("button", name="Close", exact=True).tap()
+    phone.wait_for_function("history.state === null")
+    phone.go_back()
+    expect(phone).to_have_url(re.compile("intro.html"))
+
+
+def test_the_copy_button_shows_without_a_pointer(phone):
+    phone.goto("book/cases/fp16-loss-scaling.html")
+    expect(phone.locator("#quick-fix button.copybtn").first).to_have_css("opacity", "1")
+
+
+def test_a_number_stays_on_one_line(phone):
+    phone.goto("book/mechanisms/autocast.html")
+    phone.add_style_tag(content=".bd-article :is(td p, pre) { width: 1ch !important; }")
+    lines = phone.evaluate(LINES_OF_NUMBERS)
+    assert lines and max(lines) == 1
+
+
+@pytest.mark.parametrize("paper", ["A4", "Letter"])
+def test_the_checklist_prints_in_black_on_one_page(phone, paper):
+    phone.goto("book/checklist.html")
+    expect(phone.locator("html")).to_have_attribute("data-theme", "dark")
+    margins = dict.fromkeys(["top", "right", "bottom", "left"], "0.5in")
+    assert len(re.findall(rb"/Type\s*/Page\b", phone.pdf(format=paper, margin=margins))) == 1
+    phone.emulate_media(media="print")
+    for part in "h1", "ul.checklist li li", "ul.checklist a", "ul.checklist code":
+        printed = phone.locator(f".bd-article {part}:visible").last
+        expect(printed).to_have_css("color", "rgb(0, 0, 0)")
+
+
+def test_the_sidebar_shows_the_page_that_a_link_led_to(page):
+    page.goto("book/intro.html")
+    page.locator(".bd-article a[href='cases/strided-kernel-input.html']").first.click()
+    page.wait_for_url("**/strided-kernel-input.html")
+    expect(page.locator(".bd-sidebar-primary a.current")).to_be_in_viewport(ratio=0.99)
+
+
+def test_a_phones_drawer_shows_the_current_page(phone):
+    phone.goto("book/cases/strided-kernel-input.html")
+    phone.locator(".primary-toggle:visible").tap()
+    expect(phone.locator(".bd-sidebar-primary a.current")).to_be_in_viewport(ratio=0.99)
+
+
+def test_an_answer_unfolds_as_prose_and_its_proof(phone):
+    phone.goto("book/cases/fp16-loss-scaling.html")
+    answer = phone.locator("details.answer").first
+    parts = answer.locator("> p").first, answer.locator(".cell_output").first
+    for part in parts:
+        expect(part).to_be_hidden()
+    answer.get_by_text("Show the answer").tap()
+    for part in parts:
+        expect(part).to_be_visible()
 
 
 def download(page, link, folder):
