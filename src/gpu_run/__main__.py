@@ -15,7 +15,9 @@ import psutil
 
 from badgrad.catalogue.book import Book
 from badgrad.press.commands import why_not_this_card
+from badgrad.press.committed import write_committed
 from badgrad.press.index import write_lists
+from badgrad.press.preview import write_figure
 from badgrad.records.errors import BookError
 from badgrad.records.files import write_whole
 from badgrad.records.hardware import choose_device, installed_versions
@@ -147,6 +149,8 @@ def take(book: Book, archive: Path) -> int:
     if taken:  # A test that is gone should not be listed as failing for ever.
         outcomes = read_outcomes(book.evidence)
         store_outcomes(book.evidence, {name: outcomes[name] for name in known & set(outcomes)})
+    write_committed(book)
+    write_figure(book)
     write_lists(book)
     logs = book.root / "_build/gpu"
     for name in taken:

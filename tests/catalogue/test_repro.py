@@ -50,6 +50,19 @@ def test_the_script_is_the_first_code_under_reproduce(case):
     assert first == script_path(case).read_text()
 
 
+@pytest.mark.parametrize(
+    ("slug", "needs"),
+    [
+        ("backward-twice", "torch"),
+        ("packed-sequence-leak", "torch and transformers"),
+        ("inplace-cross-entropy", "torch and triton"),
+    ],
+)
+def test_a_page_says_what_its_script_needs(slug, needs):
+    cells = generate(*Book(ROOT).select([slug])).cells
+    assert any(f"It needs {needs}, but no GPU." in cell.source for cell in cells)
+
+
 @each_case
 def test_the_command_prints_the_script(case, capsys):
     repro_command(Book(ROOT), Namespace(slug=case.slug))

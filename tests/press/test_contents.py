@@ -5,12 +5,15 @@ import shutil
 
 import pytest
 
+import badgrad
 from badgrad.catalogue.book import Book
 from badgrad.checker.probes import PROBES
 from badgrad.press.index import index_sections, with_list
+from badgrad.press.notebooks import generate
 from support import ROOT
 
 CHAPTERS = [chapter for chapter in Book(ROOT).chapters() if chapter.kind != "guide"]
+API = ROOT / "book/manual/api.md"
 
 
 def linked(page):
@@ -40,6 +43,18 @@ def test_a_new_case_needs_only_its_page_and_its_line_in_the_contents(tmp_path):
     for page in "README.md", "book/intro.md":
         assert r"| [A new a\|b \1 case](" in with_list(Book(tmp_path), tmp_path / page)
     assert "(cases/new.md)" in index_sections(Book(tmp_path))
+    background = generate(*Book(tmp_path).select(["autocast"]))
+    assert any("(../cases/new.md)" in cell.source for cell in background.cells)
+
+
+def test_the_index_gives_titles():
+    status = index_sections(Book(ROOT)).split("## Status")[1]
+    assert all(f"[{c.title}](" in status for c in CHAPTERS if c.kind == "case")
+
+
+def test_the_index_of_the_api_says_what_each_name_does():
+    rows = re.findall(r"(?m)^\| \[(.+)\]\(api/.+\) \| \w.+ \|$", API.read_text())
+    assert sorted(re.findall(r"`(\w+)`", " ".join(rows))) == sorted(badgrad.__all__)
 
 
 def test_a_case_links_to_its_background():

@@ -5,7 +5,7 @@ import codecs
 import pytest
 
 from badgrad.catalogue.book import Book
-from badgrad.press.handout import notebook_text
+from badgrad.press.handout import repository_notebook, text_of
 from badgrad.press.notebooks import code_cells, generate
 from badgrad.press.pinned import read_pinned
 from badgrad.records import home
@@ -39,13 +39,6 @@ def toy(toy, monkeypatch):
     toy.write("src/badgrad/fixes/toy.py", FIX)
     toy.write("src/badgrad/fixes/other.py", "def far(x):\n    return x\n")
     return toy
-
-
-def test_the_committed_notebooks_are_up_to_date():
-    committed = {path.stem: path.read_text() for path in (ROOT / "notebooks").glob("*.ipynb")}
-    generated = {chapter.slug: notebook_text(chapter) for chapter in Book(ROOT).chapters()}
-    differ = [s for s in committed | generated if committed.get(s) != generated.get(s)]
-    assert not differ, "run scripts/notebooks"
 
 
 def test_an_inline_cell_becomes_the_definitions(toy):
@@ -142,9 +135,9 @@ def test_a_chapter_left_out_of_the_contents_is_named(toy):
 )
 def test_a_source_as_editors_save_it_gives_the_same_notebook(toy, save):
     path = toy.add("one", "Caf\u00e9.", cell("x = 1\ny = 2"))
-    clean = notebook_text(toy.chapter("one"))
+    clean = text_of(repository_notebook(toy.chapter("one")))
     path.write_bytes(save(path.read_bytes()))
-    assert notebook_text(toy.chapter("one")) == clean
+    assert text_of(repository_notebook(toy.chapter("one"))) == clean
 
 
 def test_a_gpu_cell_guards_itself(toy):

@@ -7,7 +7,7 @@ import sys
 import nbformat
 import pytest
 
-from badgrad.press.handout import download_text, notebook_text
+from badgrad.press.handout import download_notebook, repository_notebook, text_of
 from badgrad.press.notebooks import code_cells, generate
 from badgrad.press.pages import compose
 from toybook import cell
@@ -21,6 +21,14 @@ def one(toy):
     toy.add("two")
     toy.add("one", LINKS, cell("x = 1"))
     return toy.chapter("one")
+
+
+def notebook_text(chapter):
+    return text_of(repository_notebook(chapter))
+
+
+def download_text(chapter):
+    return text_of(download_notebook(chapter))
 
 
 def configure(toy, **keys):
@@ -82,9 +90,35 @@ def test_a_page_offers_colab_only_for_a_repository_on_github(toy, one, repositor
 def test_the_built_page_has_the_button_and_not_the_check(toy, one):
     config = (toy.root / "_config.yml").read_text()
     toy.write("_config.yml", f'{config}\nrepository: {{url: "https://github.com/some/book"}}\n')
-    toy.add("one", cell("x = 1"))
+    toy.add("one", cell("print(6 * 7)"))
     toy.badgrad("build", "one", "--device", "cpu")
     assert f'href="{COLAB.format("main")}">Open in Colab</a>' in toy.page("one")
     assert "ModuleNotFoundError" not in toy.page("one")
     download = toy.root / "_build/html/_sources/book/mechanisms/one.ipynb"
-    assert download.read_text() == download_text(one)
+    notebook = nbformat.read(download, 4)
+    assert "ModuleNotFoundError" in code_cells(notebook)[0].source
+    assert notebook.cells[-1].outputs[0].text == "42\n"
+    assert "Outputs are from this build" in notebook.cells[0].source
+
+
+def test_a_link_names_a_heading_as_jupyter_does(toy):
+    toy.add("two", "## Who owns `.grad`?")
+    links = "[a `[b]` c](two.md#who-owns-grad), [d](#the-fix), [e](https://example.org/#f)"
+    toy.add("one", "## The fix", links)
+    assert (
+        repository_notebook(toy.chapter("one"))
+        .cells[-1]
+        .source.endswith(
+            "[a `[b]` c](two.ipynb#Who-owns-.grad?), [d](#The-fix), [e](https://example.org/#f)"
+        )
+    )
+
+
+def test_one_fold_holds_an_answers_paragraph_and_its_cell(toy):
+    answer = '+++ {"tags": ["answer"]}\n\nBecause.\n', cell("x = 1", "answer")
+    toy.add("one", "Why?\n", *answer, "Next.")
+    page = [c.source for c in compose(toy.chapter("one"), None, None).cells[-6:]]
+    assert page[0] == "Why?" and page[1].startswith("<details")
+    assert page[2:] == ["Because.", "x = 1", "</details>", "Next."]
+    paragraph, code, _ = repository_notebook(toy.chapter("one")).cells[-3:]
+    assert paragraph.source.startswith("<details>") and code.metadata.jupyter.source_hidden

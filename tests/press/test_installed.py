@@ -10,7 +10,7 @@ from importlib.metadata import PathDistribution
 import pytest
 
 from badgrad.catalogue.book import Book
-from badgrad.press.handout import notebook_text
+from badgrad.press.handout import repository_notebook, text_of
 from support import ROOT, environment, need, run_python
 
 
@@ -86,7 +86,7 @@ def test_lab_opens_a_writable_copy_and_keeps_edits(badgrad, tmp_path):
     chapter = Book(ROOT).chapters()[0]
     copy = tmp_path / f"badgrad-book/notebooks/{chapter.slug}.ipynb"
     assert f"/lab/tree/notebooks/{copy.name}" in badgrad("lab", chapter.slug).stdout
-    assert copy.read_text() == notebook_text(chapter)
+    assert copy.read_text() == text_of(repository_notebook(chapter))
     assert "'--port=8890'" in badgrad("lab", "--port=8890").stdout
     assert "unrecognized" in badgrad("list", "--port=8890").stderr
     copy.write_text("edited")

@@ -51,6 +51,7 @@ class Chapter:
     quick_fix: str = ""
     remedy: str = ""
     background: str = ""
+    breaks: Mapping[str, str] = field(default_factory=dict)
     affected: str = ""
     fixed: str = ""
     reproduction: Sequence[Literal["live", "pinned", "reconstruction"]] = ()

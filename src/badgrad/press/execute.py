@@ -17,6 +17,7 @@ from badgrad.press.notebooks import code_cells, generate
 from badgrad.records.errors import BookError
 from badgrad.records.files import write_whole
 
+CELL_SECONDS = 300
 MOST_JOBS = 4  # Each takes a gigabyte or two.
 
 

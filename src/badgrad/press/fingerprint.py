@@ -1,6 +1,6 @@
-"""Two hashes of a notebook: what it computes, and everything that could change its outputs.
+"""Three hashes of a notebook: what it computes, its own code, and all that its outputs need.
 
-For a notebook that reads benchmark records, both cover those records.
+For a notebook that reads benchmark records, each covers those records.
 """
 
 import os
@@ -9,10 +9,11 @@ from importlib import metadata
 
 from nbformat import NotebookNode
 
+from badgrad.catalogue.book import Chapter
 from badgrad.press.notebooks import code_cells
+from badgrad.records import home
 from badgrad.records.files import read_text
 from badgrad.records.hashing import digest
-from badgrad.records.home import Home
 from badgrad.records.reach import CELLS, FIGURES, Reach
 from badgrad.records.sources import module_source
 
@@ -23,6 +24,14 @@ def fingerprint(notebook: NotebookNode) -> str:
     """Hash the code cells, and the code of the package that they can run."""
     reach = Reach([cell.source for cell in code_cells(notebook)], without=FIGURES)
     return digest([reach.fingerprint(), _records_read(reach)])
+
+
+def chapter_key(chapter: Chapter, notebook: NotebookNode) -> str:
+    """Hash the exact code of the cells and of the chapter's folder, but no other code."""
+    cells = [cell.source for cell in code_cells(notebook)]
+    folder = home.PACKAGE / "chapters" / chapter.slug.replace("-", "_")
+    files = {path.name: read_text(path) for path in folder.glob("*.py")}
+    return digest([cells, files, _records_read(Reach(cells))])
 
 
 def run_key(notebook: NotebookNode, hardware: str) -> str:
@@ -38,6 +47,6 @@ def run_key(notebook: NotebookNode, hardware: str) -> str:
 
 def _records_read(reach: Reach) -> list[list[str]]:
     """A page that can load stored records shows those of the benchmarks."""
-    paths = sorted((Home.find().evidence / "bench").glob("*.json"))
+    paths = sorted((home.Home.find().evidence / "bench").glob("*.json"))
     reads = "badgrad.records.storage" in reach.parts
     return [read_text(path).split() for path in paths if reads]

@@ -5,18 +5,17 @@ no page shows it and no fingerprint counts it.
 """
 
 import json
-import re
-from collections.abc import Callable
-from pathlib import Path
 
 import nbformat
 from nbformat import NotebookNode
 
-from badgrad.catalogue.book import Book, Chapter
+from badgrad.catalogue.book import Chapter
+from badgrad.press import links
 from badgrad.press.addresses import Addresses
 from badgrad.press.notebooks import code_cells, generate, tags
+from badgrad.press.outputs import Shown
 
-_LINK = re.compile(r"\[([^\[\]]*)\]\(([\w./-]+\.(?:md|py))(#[^)\s]*)?\)")
+PACKAGE_CHECK = "package-check"  # The id of that cell.
 _CHECK = """\
 from importlib import import_module
 
@@ -28,43 +27,42 @@ except ModuleNotFoundError:
     ) from None"""
 
 
-def notebook_text(chapter: Chapter) -> str:
-    """The file for notebooks/, whose links start from that folder."""
-    root = chapter.path.parents[2].resolve()
-    executed = {other.path for other in Book(root).chapters()}
-
-    def address(path: Path) -> str:
-        return f"{path.stem}.ipynb" if root / path in executed else f"../{path.as_posix()}"
-
-    return _text(chapter, address)
+def repository_notebook(chapter: Chapter, shown: Shown | None = None) -> NotebookNode:
+    """With links that start from a folder notebooks/, beside book/."""
+    return _notebook(chapter, shown, links.in_repository(chapter))
 
 
-def download_text(chapter: Chapter) -> str:
-    """The file that a page offers. It is alone, so a link leads to the site or is left out."""
-    site = Addresses.of(chapter).site
-
-    def address(path: Path) -> str:
-        is_page = site and path.suffix == ".md"
-        return f"{site}/{path.with_suffix('.html').as_posix()}" if is_page else ""
-
-    return _text(chapter, address)
+def download_notebook(chapter: Chapter, shown: Shown | None = None) -> NotebookNode:
+    """The file that a page offers."""
+    return _notebook(chapter, shown, links.on_the_site(chapter))
 
 
-def _text(chapter: Chapter, address: Callable[[Path], str]) -> str:
-    notebook, root = generate(chapter), chapter.path.parents[2].resolve()
+def text_of(notebook: NotebookNode) -> str:
+    return str(nbformat.writes(notebook)) + "\n"
 
-    def relink(link: re.Match[str]) -> str:
-        target = address((chapter.path.parent / link[2]).resolve().relative_to(root))
-        return f"[{link[1]}]({target}{link[3] or ''})" if target else link[1]
 
+def _notebook(chapter: Chapter, shown: Shown | None, address: links.Address) -> NotebookNode:
+    notebook = generate(chapter)
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = _LINK.sub(relink, cell.source)
-        elif "answer" in tags(cell):
-            cell.metadata["jupyter"] = {"source_hidden": True, "outputs_hidden": True}
+            cell.source = links.relink(chapter, cell.source, address)
+        if "answer" in tags(cell):
+            _fold(cell)
+    if shown:
+        for cell, outputs in zip(code_cells(notebook), shown.outputs, strict=True):
+            cell.outputs = [nbformat.from_dict(output) for output in outputs]
+    status = shown.status if shown else "This copy has no outputs until you run it."
+    notebook.cells[0].source += f"\n\n*{status}*"
     first = notebook.cells.index(code_cells(notebook)[0])
     notebook.cells.insert(first, _package_check(Addresses.of(chapter)))
-    return str(nbformat.writes(notebook)) + "\n"
+    return notebook
+
+
+def _fold(cell: NotebookNode) -> None:
+    if cell.cell_type == "markdown":
+        cell.source = f"<details><summary>The answer</summary>\n\n{cell.source}\n\n</details>"
+    else:
+        cell.metadata["jupyter"] = {"source_hidden": True, "outputs_hidden": True}
 
 
 def _package_check(addresses: Addresses) -> NotebookNode:
@@ -90,5 +88,5 @@ def _package_check(addresses: Addresses) -> NotebookNode:
     quoted = [f"        {json.dumps(line)}" for line in lines]
     message = "\n".join(line + "  # noqa: E501" * (len(line) > 96) for line in quoted)
     cell: NotebookNode = nbformat.v4.new_code_cell(_CHECK.format(message=message))
-    cell.id = "package-check"
+    cell.id = PACKAGE_CHECK
     return cell

@@ -2,12 +2,14 @@
 
 import json
 import re
+import sys
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
-from badgrad.catalogue.book import REPRODUCTIONS, Chapter
+from badgrad.catalogue.book import REPRODUCTIONS, Book, Chapter
 from badgrad.catalogue.repro import script_link, script_module, script_path
+from badgrad.press.markdown import table
 from badgrad.records.errors import BookError
 from badgrad.records.files import read_text
 
@@ -15,6 +17,8 @@ INSTALL = " (To use `badgrad`, this book's package, [install it](../intro.md#ins
 
 
 def insert_header(chapter: Chapter, cells: list[NotebookNode]) -> None:
+    if chapter.remedy:
+        cells[0].source += f"\n\n**Remedy:** {chapter.remedy} [See the quick fix](#quick-fix)."
     cells[0].source += f"\n\n**Affected:** {chapter.affected}. **Fixed:** {chapter.fixed}."
     remedies = chapter.quick_fix + _find(chapter, cells, "Quick fix")[2].split("\n## ")[0]
     sections = {
@@ -31,6 +35,21 @@ def insert_header(chapter: Chapter, cells: list[NotebookNode]) -> None:
     _insert_reproduction(chapter, cells)
 
 
+def insert_cases(mechanism: Chapter, cells: list[NotebookNode]) -> None:
+    """List, on a mechanism's page, each case whose header names that page."""
+    name = mechanism.path.name
+    rows = [
+        [f"[{case.title}](../cases/{case.slug}.md)", case.breaks.get(name, case.remedy)]
+        for case in Book(mechanism.path.parents[2]).chapters()
+        if name in (case.background.partition("#")[0], *case.breaks)
+    ]
+    if rows:
+        index, before, after = _find(mechanism, cells, "Where it goes wrong")
+        lead = "Each of these cases comes from overlooking something on this page."
+        listing = table(["Case", "What was overlooked"], rows)
+        cells[index].source = f"{before}\n\n{lead}\n\n{listing}{after}"
+
+
 def _insert_reproduction(chapter: Chapter, cells: list[NotebookNode]) -> None:
     index, before, after = _find(chapter, cells, "Reproduce")
     labels = "; ".join(f"*{label}* ({REPRODUCTIONS[label]})" for label in chapter.reproduction)
@@ -38,11 +57,12 @@ def _insert_reproduction(chapter: Chapter, cells: list[NotebookNode]) -> None:
     if (path := script_path(chapter)) is None:
         cells[index].source = before + after
         return
+    source = read_text(path)
     script = (
-        "This script shows the bug and its remedy. It needs no GPU, and its first line of "
-        "output names the device that it used. Copy it, download "
+        f"This script shows the bug and its remedy. It needs {_libraries(source)}, but "
+        "no GPU. Its first line of output names the device that it used. Copy it, download "
         f"[repro.py]({script_link(chapter)}), or print it with `badgrad repro {chapter.slug}`."
-        f"\n\n```python\n{read_text(path)}```"
+        f"\n\n```python\n{source}```"
     )
     stated = {"needs": chapter.needs, "cpu_only": chapter.cpu_only}
     arguments = [f'"{script_module(chapter)}"', "device"]
@@ -59,6 +79,11 @@ def _insert_reproduction(chapter: Chapter, cells: list[NotebookNode]) -> None:
     cells[index : index + 1] = [new_markdown_cell(listing), new_markdown_cell(lead), run, *rest]
     cells.remove(parameters)
     cells.insert(cells.index(run) - 1, parameters)
+
+
+def _libraries(script: str) -> str:
+    imported = re.findall(r"(?m)^ *(?:import|from) (\w+)", script)
+    return " and ".join(sorted(set(imported) - sys.stdlib_module_names))
 
 
 def _find(chapter: Chapter, cells: list[NotebookNode], heading: str) -> tuple[int, str, str]:

@@ -1,14 +1,16 @@
 """Every list of cases, from the chapters' headers: the map, the index and the README's."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from badgrad.catalogue.book import Book, Chapter
 from badgrad.catalogue.errors import Cause, Error, read_catalogue
 from badgrad.press.evidence import read_record, state
 from badgrad.press.gpu_status import gpu_status
+from badgrad.press.markdown import table
 from badgrad.press.notebooks import generate
+from badgrad.press.preview import preview
 from badgrad.records.errors import BookError
 from badgrad.records.files import read_text, write_whole
 
@@ -24,6 +26,8 @@ def with_list(book: Book, page: Path) -> str:
     def fill(marks: re.Match[str]) -> str:
         if marks[2] == "the records":
             made = gpu_status(book, with_names=not is_readme)
+        elif marks[2].startswith("a notebook's "):
+            made = preview(book, marks[2].split()[-1])
         else:
             made = _readme_table(book) if is_readme else _map(book)
         return f"{marks[1]}\n{made}\n\n{marks[3]}"
@@ -43,20 +47,21 @@ def _map(book: Book) -> str:
 
     def row(case: Chapter) -> list[str]:
         page, link = case.background.partition("#")[0], f"[{case.title}](cases/{case.slug}.md)"
-        if page and page not in mechanisms:
-            raise BookError(f"{case.path.name}: background takes {', '.join(mechanisms)}.")
+        for key, named in ("background", {page} - {""}), ("breaks", set(case.breaks)):
+            if named - set(mechanisms):
+                raise BookError(f"{case.path.name}: {key} takes {', '.join(mechanisms)}.")
         name = page.removesuffix(".md").replace("-", " ").capitalize()
         return [link, page and f"[{name}](mechanisms/{case.background})"]
 
     parts = book.cases_by_part().items()
-    return "\n\n".join(_table([part, "Background"], map(row, cases)) for part, cases in parts)
+    return "\n\n".join(table([part, "Background"], map(row, cases)) for part, cases in parts)
 
 
 def _readme_table(book: Book) -> str:
     links = [(c, f"[{c.title}](notebooks/{c.slug}.ipynb)") for c in book.chapters()]
     cases = [[link, chapter.remedy] for chapter, link in links if chapter.kind == "case"]
     mechanisms = [[link] for chapter, link in links if chapter.kind == "mechanism"]
-    return f"{_table(['What you see', 'Fix'], cases)}\n\n{_table(['Background'], mechanisms)}"
+    return f"{table(['What you see', 'Fix'], cases)}\n\n{table(['Background'], mechanisms)}"
 
 
 def index_sections(book: Book) -> str:
@@ -71,7 +76,7 @@ def index_sections(book: Book) -> str:
         "By error message": "\n\n".join(
             _error(error, catalogue.chapters) for error in catalogue.errors
         ),
-        "Status": _table(
+        "Status": table(
             ["Chapter", "Reproduction", "Affected", "Fixed", "GPU"],
             (_status(book, case) for case in cases),
         ),
@@ -93,13 +98,13 @@ def _error(error: Error, chapters: Mapping[str, Chapter]) -> str:
 
 
 def _symptoms(case: Chapter) -> str:
-    return "\n".join([f"**{_link(case, case.title)}**\n", *(f"- {s}" for s in case.symptoms)])
+    return "\n".join([f"**{_link(case)}**\n", *(f"- {s}" for s in case.symptoms)])
 
 
 def _status(book: Book, case: Chapter) -> list[str]:
     gpu = GPU_STATES[state(read_record(book.evidence, case), generate(case))]
     return [
-        _link(case, case.slug),
+        _link(case),
         ", ".join(case.reproduction),
         case.affected,
         case.fixed,
@@ -107,12 +112,5 @@ def _status(book: Book, case: Chapter) -> list[str]:
     ]
 
 
-def _link(case: Chapter, text: str) -> str:
-    return f"[{text}](cases/{case.slug}.md)"
-
-
-def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [columns, ["---"] * len(columns), *rows]
-    return "\n".join(
-        "| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines
-    )
+def _link(case: Chapter) -> str:
+    return f"[{case.title}](cases/{case.slug}.md)"

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from badgrad.catalogue.book import Book, Chapter
-from badgrad.press.handout import notebook_text
+from badgrad.press.committed import committed_text
+from badgrad.press.handout import repository_notebook, text_of
 from badgrad.records.files import write_whole
 
 
@@ -17,7 +18,8 @@ def workspace(book: Book) -> Path:
     if not (root / "book").exists():
         shutil.copytree(book.root / "book", root / "book")  # The notebooks link to the manual.
     for chapter in book.chapters():
-        path, text = root / "notebooks" / f"{chapter.slug}.ipynb", notebook_text(chapter)
+        path = root / "notebooks" / f"{chapter.slug}.ipynb"
+        text = committed_text(book, chapter) or text_of(repository_notebook(chapter))
         if not path.exists():
             write_whole(path, text)
         elif path.read_bytes() != text.encode():

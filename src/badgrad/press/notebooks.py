@@ -10,7 +10,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from badgrad.catalogue.book import Chapter, split_source
-from badgrad.press.header import insert_header
+from badgrad.press.header import insert_cases, insert_header
 from badgrad.press.inline import Inliner, in_short_cells
 from badgrad.press.pinned import recorded_results
 from badgrad.records.errors import BookError
@@ -43,6 +43,8 @@ def generate(chapter: Chapter) -> NotebookNode:
         raise BookError(f"{chapter.path.name} needs exactly one cell tagged parameters.")
     if chapter.kind == "case":
         insert_header(chapter, cells)
+    elif chapter.kind == "mechanism":
+        insert_cases(chapter, cells)
     if chapter.needs or chapter.cpu_only:
         _insert_needs(chapter, notebook)
     inliner = Inliner()

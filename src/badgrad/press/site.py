@@ -12,8 +12,10 @@ import nbformat
 from badgrad.catalogue.book import Book
 from badgrad.press.evidence import read_record
 from badgrad.press.execute import Runner, failure_of
-from badgrad.press.handout import download_text
+from badgrad.press.handout import download_notebook, text_of
 from badgrad.press.index import index_sections, write_lists
+from badgrad.press.notebooks import generate
+from badgrad.press.outputs import of_build
 from badgrad.press.pages import compose
 from badgrad.press.site_data import errors_script, pages_script
 from badgrad.press.wheel import publish_wheel
@@ -55,7 +57,9 @@ def build_site(book: Book, runner: Runner) -> Path:
         publish_wheel(book, site)
         for chapter in book.chapters():  # What the theme's download button gives.
             page = chapter.path.relative_to(book.root).with_suffix(".ipynb")
-            write_whole(site / "_sources" / page, download_text(chapter))
+            record = read_record(book.evidence, chapter)
+            shown = of_build(chapter, generate(chapter), runner.last_run(chapter), record)
+            write_whole(site / "_sources" / page, text_of(download_notebook(chapter, shown)))
         if failed:
             (site / FAILED_PAGES).write_text("\n".join([*failed, ""]))
         _swap_folder(site, runner.out / "html")
