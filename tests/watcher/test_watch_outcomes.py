@@ -670,3 +670,10 @@ def test_a_long_run_that_learns_nothing_is_told_before_its_end():
         train(mlp(), steps=70, loss=lambda model: loss_of(model).detach().requires_grad_())
         assert [finding.rule for finding in watch.report.findings] == ["nothing-learns"]
     assert watch.report.findings[0].step == 1
+
+
+def test_growth_that_is_excused_is_not_called_flat():
+    with badgrad.watch() as run:
+        a_bounded_queue_is_still_filling()
+    assert "memory-grows" not in run.report.passed
+    assert "in a deque with a limit" in run.report.not_checked["memory-grows"]

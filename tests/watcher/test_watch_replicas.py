@@ -138,7 +138,7 @@ def watch_each(device):
             run()
         dist.barrier()
         report = watch.report
-        found[name] = [(each.rule, each.message) for each in report.findings], str(report)
+        found[name] = [(each.rule, each.message) for each in report.findings], report
     return found
 
 
@@ -151,4 +151,18 @@ def results():
 def test_ranks_that_part_are_found_unless_it_is_meant(results, name):
     (findings, report), words = results[name], RUNS[name][1]
     assert [rule for rule, _ in findings] == (["ranks-differ"] if words else []), report
-    assert all(words in message for _, message in findings) and "itself" not in report, report
+    assert all(words in message for _, message in findings), report
+    assert "itself" not in str(report)
+
+
+@pytest.mark.parametrize(
+    ("name", "passes"),
+    [
+        ("gradients_are_averaged_by_hand", True),
+        ("an_ensemble", False),
+        ("flat_shards_start_partly_as_constants", False),
+    ],
+)
+def test_equal_constants_do_not_pass_for_ranks_that_agree(results, name, passes):
+    report = results[name][1]
+    assert ("ranks-differ" in report.passed) == passes, report.text(verbose=True)

@@ -63,6 +63,7 @@ class MemoryGrows(Rule):
         self.gauge: deque[tuple[int, int]] = deque(maxlen=2)  # The latest steps and bytes.
         self.last_high, self.pace = 0, 0.0
         self.graphs: tuple[str, Any] | None = None
+        self.excused = ""  # Growth at the last look that may be meant.
 
     def model_ends(self, call: Call, inputs: Any, output: Any) -> None:
         if call.grad_enabled and is_charted(self.run.step):
@@ -91,7 +92,7 @@ class MemoryGrows(Rule):
     def look(self, step: int, count: int) -> None:
         (then, before, counted), now = self.last, bytes_in_use()
         self.last, self.verdict.findings, self.graphs = (step, now or 0, count), [], None
-        self.due = round(step * SPACING)
+        self.due, self.excused = round(step * SPACING), ""
         if step >= FEWEST_STEPS:
             self.verdict.passes()
         least = (WHILE_SETTLING if step < FIRST_STEPS else ONE_NODE) * (step - then)
@@ -130,8 +131,9 @@ class MemoryGrows(Rule):
         holders, self.pace = holders_of_tensors(kind), paces[-1]
         grew = f"tensors grew by {in_units(paces[-1])} a step"
         excuse = "in a deque with a limit" if holders.is_bounded else self.excuse(kind)
-        self.verdict.notes = [f"Up to step {last.step}, {grew}, {excuse}."] if excuse else []
-        if not excuse:
+        if excuse:
+            self.excused = f"up to step {last.step}, {grew}, {excuse}"
+        else:
             held, lines = evidence(holders)
             message = (
                 f"From step {first.step} to step {last.step}, {grew}. Most are {kind[1]}, of "
@@ -172,5 +174,7 @@ class MemoryGrows(Rule):
         if older := self.explanation():
             self.verdict.findings = []
             self.verdict.give_up(f"memory grows, for the reason that {older} gives")
+        elif self.excused:
+            self.verdict.give_up(self.excused)
         for finding in self.verdict.findings:
             self.run.report(finding)

@@ -158,6 +158,7 @@ class RanksDiffer(Exchange):
         elif replica.has_same_gradients:
             why = SAME_GRADIENTS
         elif not self.began_alike(weights):
+            self.verdict.give_up("ranks began with different weights, as an ensemble does")
             return
         else:
             why = NOT_AVERAGED
