@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from badgrad.catalogue.book import Book, Chapter
-from badgrad.press.committed import committed_text
 from badgrad.press.handout import repository_notebook, text_of
 from badgrad.records.files import write_whole
 
@@ -19,10 +18,10 @@ def workspace(book: Book) -> Path:
         shutil.copytree(book.root / "book", root / "book")  # The notebooks link to the manual.
     for chapter in book.chapters():
         path = root / "notebooks" / f"{chapter.slug}.ipynb"
-        text = committed_text(book, chapter) or text_of(repository_notebook(chapter))
+        text = text_of(repository_notebook(chapter))
         if not path.exists():
             write_whole(path, text)
-        elif path.read_bytes() != text.encode():
+        elif book.installed and path.read_bytes() != text.encode():  # A clone has git for this.
             print(f"Keeping your copy of {path}; delete it to get the book's.", flush=True)
     return root
 
