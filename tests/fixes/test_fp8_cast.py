@@ -61,6 +61,27 @@ def test_a_non_finite_value_reaches_the_scale(cast, value):
     assert not cast(x, FORMATS[0], True)[2].isfinite()
 
 
+@pytest.mark.parametrize("fp8", FORMATS, ids=str)
+@pytest.mark.parametrize("value", [torch.nan, -torch.nan, torch.inf, -torch.inf])
+def test_a_non_finite_value_is_cast_to_nan(fp8, value):
+    """A finite byte times the infinite scale would make a product infinite, and not NaN."""
+    x = torch.randn(64, 16, device=DEVICE)
+    x[63, 3] = value
+    plain = fix.cast_unfused(x.cpu(), fp8, True)
+    assert plain[0].float()[63, 3].isnan()
+    for actual, expected in zip(fix.cast_fused(x, fp8, True), plain, strict=True):
+        torch.testing.assert_close(actual.cpu().float(), expected.float(), equal_nan=True)
+
+
+@pytest.mark.parametrize("fp8", FORMATS, ids=str)
+def test_subnormal_inputs(fp8):
+    x = torch.arange(-128, 128).view(16, 16) * 2.0**-133  # All that bfloat16 has.
+    # The interpreter misreads them as bfloat16.
+    x = x.bfloat16() if DEVICE == "cuda" else x
+    actual, plain = fix.cast_fused(x.to(DEVICE), fp8, False), fix.cast_unfused(x, fp8, False)
+    assert torch.equal(actual[0].cpu().view(torch.uint8), plain[0].view(torch.uint8))
+
+
 def test_a_gpu_without_fp8(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "A100")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))

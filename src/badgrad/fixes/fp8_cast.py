@@ -37,7 +37,7 @@ def cast_unfused(x: Tensor, dtype: torch.dtype, transpose: bool) -> Cast:
 
 @triton.jit
 def encode(x: tl.tensor, MANTISSA: tl.constexpr, BIAS: tl.constexpr) -> tl.tensor:
-    """The FP8 byte nearest to `x`, which is in range.
+    """The FP8 byte nearest to `x`, which is in range or NaN.
 
     Triton's own cast will not do. On an H100, ptxas 12.8 and 12.9 corrupt its result if that is
     stored in two layouts. On older cards it rounds twice, through float16.
@@ -48,6 +48,7 @@ def encode(x: tl.tensor, MANTISSA: tl.constexpr, BIAS: tl.constexpr) -> tl.tenso
     pivot = (exponent + ((23 - MANTISSA) << 23)).to(tl.float32, bitcast=True)
     steps = (tl.abs(x) + pivot).to(tl.int32, bitcast=True)
     magnitude = steps + (exponent >> (23 - MANTISSA)) - ((128 - BIAS) << MANTISSA)
+    magnitude = tl.where(x == x, magnitude, 0x7F)  # NaN, in both formats.
     return (magnitude | ((bits >> 24) & 0x80)).to(tl.uint8)
 
 
