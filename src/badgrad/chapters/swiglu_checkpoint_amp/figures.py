@@ -9,6 +9,9 @@ from matplotlib.patches import Rectangle
 from badgrad.chapters.swiglu_checkpoint_amp.checkpoint_trace import Event
 from badgrad.reader.figures.style import INK, MUTED, PALE, RIGHT, WRONG, WRONG_PALE, figure
 
+HOOKS = {"pack": "save", "unpack": "read"}
+INSIDE = "INSIDE: ops skip autograd"
+
 
 def draw_timelines(traces: Mapping[str, Sequence[Event]]) -> None:
     """One panel for each title."""
@@ -21,15 +24,15 @@ def draw_timelines(traces: Mapping[str, Sequence[Event]]) -> None:
             _draw_events(axes, events)
             _draw_strip(axes, events, 3.65, "phase", lambda event: event["phase"])
             _draw_strip(axes, events, 0.9, "grad mode", _grad_mode)
-            _draw_strip(axes, events, 0.05, "autograd keys", _keys)
+            _draw_strip(axes, events, 0.05, "guard", _guard)
 
 
 def _grad_mode(event: Event) -> str:
     return "on" if event["grad_mode"] else "off"
 
 
-def _keys(event: Event) -> str:
-    return "EXCLUDED" if event["excluded"] else "active"
+def _guard(event: Event) -> str:
+    return INSIDE if event["excluded"] else "outside"
 
 
 def _draw_events(axes: Axes, events: Sequence[Event]) -> None:
@@ -38,8 +41,8 @@ def _draw_events(axes: Axes, events: Sequence[Event]) -> None:
     axes.text(-0.08, 2.62, "event", ha="right", va="center", color=MUTED, size=9.5)
     for index, event in enumerate(events):
         text = event["what"].replace(" need", "\nneed")
-        if text in ("pack", "unpack"):
-            text += f"\n\N{MULTIPLICATION SIGN} {event['count']}"
+        if text in HOOKS:
+            text = f"{HOOKS[text]}\n\N{MULTIPLICATION SIGN} {event['count']}"
         colour = WRONG if text == "error" else RIGHT if text.startswith("op") else INK
         outline = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": colour}
         axes.text(
@@ -61,7 +64,7 @@ def _draw_strip(
     start = 0
     for text, run in groupby(map(state, events)):
         width = len(list(run))
-        face, ink = (WRONG_PALE, WRONG) if text == "EXCLUDED" else (PALE, INK)
+        face, ink = (WRONG_PALE, WRONG) if text == INSIDE else (PALE, INK)
         axes.add_patch(Rectangle((start + 0.02, y), width - 0.04, 0.7, facecolor=face))
         axes.text(
             start + width / 2, y + 0.35, text, ha="center", va="center", color=ink, size=9

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import CheckpointError, checkpoint
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -17,29 +17,31 @@ below_autograd = torch._C._AutoDispatchBelowADInplaceOrView  # The guard in xfor
 
 class Broken(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, w_gate: Tensor, w_up: Tensor) -> Tensor:
-        gate, up = x @ w_gate, x @ w_up
-        ctx.save_for_backward(x, w_gate, w_up, gate, up)
-        return F.silu(gate) * up
+    def forward(ctx: Any, x: Tensor, w12: Tensor, b12: Tensor, w3: Tensor, b3: Tensor) -> Any:
+        gate, up = F.linear(x, w12, b12).chunk(2, dim=1)
+        ctx.save_for_backward(x, w12, w3, gate, up)
+        return F.linear(F.silu(gate) * up, w3, b3)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor, ...]:
         with below_autograd():
-            return gradients(grad, ctx.saved_tensors)  # Bug: read inside the guard.
+            return gradients(grad_out, ctx.saved_tensors)  # Bug: read inside the guard.
 
 
 class Fixed(Broken):
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor, ...]:
         saved = ctx.saved_tensors  # Remedy: read before the guard.
         with below_autograd():
-            return gradients(grad, saved)
+            return gradients(grad_out, saved)
 
 
-def gradients(grad: Tensor, saved: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    x, w_gate, w_up, gate, up = saved
-    d_gate, d_up = torch.ops.aten.silu_backward(grad * up, gate), grad * F.silu(gate)
-    return d_gate @ w_gate.T + d_up @ w_up.T, x.T @ d_gate, x.T @ d_up
+def gradients(grad_out: Tensor, saved: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    x, w12, w3, gate, up = saved
+    silu, grad_hidden = F.silu(gate), grad_out @ w3
+    grad_gate = torch.ops.aten.silu_backward(grad_hidden * up, gate)
+    grad = torch.hstack([grad_gate, grad_hidden * silu])
+    return grad @ w12, grad.T @ x, grad.sum(0), grad_out.T @ (silu * up), grad_out.sum(0)
 
 
 def outcome(op: type[Broken], autocast: bool) -> str:
@@ -48,13 +50,15 @@ def outcome(op: type[Broken], autocast: bool) -> str:
             inputs = tuple(tensor.to(torch.get_autocast_dtype(device)) for tensor in inputs)
         return op.apply(*inputs)
 
-    torch.manual_seed(0)
-    inputs = [torch.randn(8, 8, requires_grad=True) for _ in range(3)]
-    with torch.autocast(device, enabled=autocast):
-        plain, checkpointed = block(*inputs), checkpoint(block, *inputs, use_reentrant=False)
-    expected = torch.autograd.grad(plain.sum(), inputs)
+    x, target = torch.randn(64, 128, requires_grad=True), torch.randn(64, 128)
+    inputs = [x, *nn.Linear(128, 2 * 256).parameters(), *nn.Linear(256, 128).parameters()]
+    with torch.autocast(device, torch.float16, enabled=autocast):
+        plain = F.mse_loss(block(*inputs), target)
+        checkpointed = F.mse_loss(checkpoint(block, *inputs, use_reentrant=False), target)
+    scaler = torch.amp.GradScaler(device)
+    expected = torch.autograd.grad(scaler.scale(plain), inputs)
     try:
-        grads = torch.autograd.grad(checkpointed.sum(), inputs)
+        grads = torch.autograd.grad(scaler.scale(checkpointed), inputs)
     except CheckpointError as error:
         return "\n  ".join(["CheckpointError", *str(error).splitlines()[:3]])
     same = all(map(torch.equal, grads, expected))
@@ -62,11 +66,12 @@ def outcome(op: type[Broken], autocast: bool) -> str:
 
 
 if __name__ == "__main__":
+    torch.manual_seed(0)
     torch.set_default_device(device)
     print("device:", device)
     print("broken op, float32: ", in_float32 := outcome(Broken, autocast=False))
     print("broken op, autocast:", broken := outcome(Broken, autocast=True))
     print("fixed op, autocast: ", fixed := outcome(Fixed, autocast=True))
-    assert in_float32.startswith("same gradients"), "float32 should hide the bug"
-    assert "recomputation: 0" in broken, "the broken op's rerun should save nothing"
-    assert fixed.startswith("same gradients"), "reading first should cure it"
+    assert in_float32.startswith("same"), f"the broken op failed in float32: {in_float32}"
+    assert "recomputation: 0" in broken, f"the bug did not appear: {broken}"
+    assert fixed.startswith("same"), f"the fixed op failed: {fixed}"
