@@ -21,6 +21,16 @@ def test_with_the_cache_off_the_unfilled_cache_is_not_read():
     torch.testing.assert_close(y, linear(x, layer.weight.to(FP8).float()))
 
 
+def test_with_the_cache_off_nothing_is_cached():
+    layer, x = CachedLinear().to(DEVICE), torch.randn(8, 16, device=DEVICE)
+    cache_off.paste(layer=layer, x=x)
+    assert layer.cache.float().isnan().all()
+
+
+def test_fp8_linear_is_made_where_its_input_is():
+    assert fp8_linear.paste(x=torch.empty(8, 32, device="meta"))["layer"].weight.is_meta
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_fp8_linear_is_right_and_repeats_itself_without_gradients(dtype):
     x = torch.randn(8, 32, device=DEVICE, dtype=dtype)
@@ -30,4 +40,4 @@ def test_fp8_linear_is_right_and_repeats_itself_without_gradients(dtype):
         assert layer(x).equal(y)
     assert layer(x).equal(y)
     exact = linear(x.double(), layer.weight.double(), layer.bias.double())
-    assert relative_error(y, exact) < 0.06
+    assert 0.01 < relative_error(y, exact) < 0.06  # FP8's rounding, and no more.

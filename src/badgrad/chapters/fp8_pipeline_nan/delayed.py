@@ -70,7 +70,7 @@ class DelayedLinear(nn.Module):
         self.x_scaler, self.w_scaler, self.grad_scaler = map(DelayedScale, (E4M3, E4M3, E5M2))
         self.stash: deque[tuple[Tensor, Tensor]] = deque()
 
-    def forward(self, x: Tensor, first: bool, phase: str = "plain") -> Tensor:
+    def forward(self, x: Tensor, first: bool = True, phase: str = "plain") -> Tensor:
         """`phase` is "forward" or "recompute" inside a checkpoint, and "plain" outside."""
         x_scale, w_scale = self.scales(x, first, phase)
         weight8 = self.refresh(w_scale, phase) if first else self.cache
@@ -92,6 +92,8 @@ class DelayedLinear(nn.Module):
 
 
 class FaultyLinear(DelayedLinear):
+    """Before 1.4. Both branches return the right bytes, but only the first stores them."""
+
     def refresh(self, scale: Tensor, phase: str) -> Tensor:
         weight8: Tensor = self.cache
         if torch.is_grad_enabled():  # A backward will follow, and it needs the transpose.
@@ -103,6 +105,8 @@ class FaultyLinear(DelayedLinear):
 
 
 class PatchedLinear(DelayedLinear):
+    """From 1.4. A checkpoint's first pass writes the transpose too: a backward will follow."""
+
     def refresh(self, scale: Tensor, phase: str) -> Tensor:
         self.cache.copy_(to_fp8(self.weight, scale).view(torch.uint8))
         if torch.is_grad_enabled() or phase == "forward":

@@ -10,6 +10,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from badgrad.chapters.fp8_pipeline_nan.delayed import DelayedLinear
+
 TOKENS, WIDTH = 32, 32  # Of one microbatch.
 NAN_BYTE = 0xFF
 
@@ -119,7 +121,11 @@ class LoggedMlp(nn.Module):
         return y
 
     def _residual(self, x: Tensor, first: bool, phase: str) -> Tensor:
-        flags = () if isinstance(self.up, nn.Linear) else (first, phase)
+        flags: tuple[object, ...] = (first,)
+        if isinstance(self.up, DelayedLinear):
+            flags = first, phase
+        elif isinstance(self.up, nn.Linear):
+            flags = ()
         hidden = SumOverRanks.apply(x, False) if self.sharded else x
         hidden = self.down(nn.functional.gelu(self.up(hidden, *flags)), *flags)
         y: Tensor = x + (SumOverRanks.apply(hidden, True) if self.sharded else hidden)

@@ -45,7 +45,7 @@ def step(flags: list[bool | None], recompute: bool) -> tuple[Tensor, Tensor]:
         losses.append(y.square().mean())
     for loss in losses:
         loss.backward()
-    assert layer.weight.grad is not None, "backward reaches the weight"
+    assert layer.weight.grad is not None, "the weight got no gradient"
     return torch.stack(losses).detach(), layer.weight.grad
 
 
@@ -61,8 +61,6 @@ if __name__ == "__main__":
     print(f"recomputation, cache on:  losses {bug_losses[0]:.3f}, {bug_losses[1]:.3f}")
     print(f"recomputation, cache off: losses {fixed_losses[0]:.3f}, {fixed_losses[1]:.3f}")
 
-    assert bug_losses[0].isfinite() and bug_losses[1].isnan(), "only the second loss is NaN"
-    assert fixed_losses.allclose(right_losses), "with the cache off, the losses are right"
-    assert fixed_grad.allclose(right_grad, atol=1e-6), (
-        "with the cache off, the gradient is right"
-    )
+    assert bug_losses[0].isfinite() and bug_losses[1].isnan(), f"no lone NaN in {bug_losses}"
+    assert fixed_losses.allclose(right_losses), f"the fixed losses are {fixed_losses}"
+    assert fixed_grad.allclose(right_grad, atol=1e-6), "the fixed gradient is wrong"
