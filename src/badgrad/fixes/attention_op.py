@@ -30,7 +30,11 @@ def dense_rows(*tensors: Tensor) -> list[Tensor]:
 
 
 def empty_outputs(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-    """The fake implementation: the outputs' shapes, dtypes and strides, and no data."""
+    """The fake implementation: the outputs' shapes, dtypes and strides, and no data.
+
+    It never needs the value of a size, so one graph can serve any number of tokens. The kernels
+    return the log-sum-exp in float32, whatever the query's dtype.
+    """
     check_qkv(query, key, value)
     batch, tokens, heads, _ = query.shape
     lse = query.new_empty(batch, heads, tokens, dtype=torch.float32)

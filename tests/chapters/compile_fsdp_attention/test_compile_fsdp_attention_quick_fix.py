@@ -6,10 +6,10 @@ from torch._dynamo.exc import Unsupported
 
 from attention_reference import assert_matches, exact_attention, exact_layer, in_float64
 from badgrad.measure.dynamo_graphs import RecordingBackend
-from quick_fixes import blocks
+from quick_fixes import Block, blocks
 from support import DEVICE
 
-sdpa, whole_layer, disable = blocks("compile-fsdp-attention")
+sdpa, disable, whole_layer = blocks("compile-fsdp-attention")
 
 
 @pytest.fixture(autouse=True)
@@ -28,13 +28,21 @@ def test_sdpa_takes_and_returns_the_layout_of_xformers():
     )
 
 
-def test_the_whole_layer_is_right_and_compiles_to_one_graph():
-    x = torch.randn(2, 10, 64, device=DEVICE)
+def test_sdpa_without_the_transposes_takes_tensors_with_no_heads():
+    x = torch.randn(2, 10, 16, device=DEVICE)
+    out = Block(sdpa.code.replace(".transpose(1, 2)", "")).paste(q=x, k=x, v=x)["out"]
+    exact = exact_attention(*3 * [x.double().unsqueeze(2)]).squeeze(2)
+    assert_matches([out], [exact], torch.float32)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_whole_layer_is_right_and_compiles_to_one_graph(dtype):
+    x = torch.randn(2, 10, 64).to(DEVICE, dtype)
     names = whole_layer.paste(x=x, num_heads=4)
     weights = {name: in_float64(w) for name, w in names["attention"].named_parameters()}
     exact = exact_layer(x.double(), weights, num_heads=4)
     compiled = torch.compile(names["attention"], backend="eager", fullgraph=True)
-    assert_matches([names["out"], compiled(x)], [exact, exact], torch.float32)
+    assert_matches([names["out"], compiled(x)], [exact, exact], dtype)
 
 
 def test_disable_leaves_only_attention_uncompiled():

@@ -1,7 +1,4 @@
-"""One compiled training step of an attention layer under FSDP, as each rank runs it.
-
-The page shows these definitions, and sends its own copy of them to the ranks.
-"""
+"""One compiled training step of an attention layer under FSDP, as each rank runs it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +11,8 @@ from torch import Tensor, nn
 from torch.distributed import fsdp
 from torch.distributed.device_mesh import init_device_mesh
 
+from badgrad.fixes.attention import CausalSelfAttention
+from badgrad.fixes.attention_op import causal_attention
 from badgrad.measure.dynamo_graphs import RecordingBackend
 
 
@@ -51,18 +50,9 @@ def sdpa(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
 
 def build_layer(name: str, dim: int) -> nn.Module:
-    # Imported only on the ranks: in a notebook, this would replace the op of its own cells.
-    from badgrad.fixes.attention import CausalSelfAttention
-    from badgrad.fixes.attention_op import causal_attention
-
     if name == "CausalSelfAttention":
         return CausalSelfAttention(dim, num_heads=4)
-    kernels = {
-        "disabled": torch.compiler.disable(sdpa),
-        "custom op": causal_attention,
-        "SDPA": sdpa,
-    }
-    return ReportedLayer(dim, kernels[name])
+    return ReportedLayer(dim, {"custom op": causal_attention, "SDPA": sdpa}[name])
 
 
 def train_steps(
