@@ -65,5 +65,5 @@ if __name__ == "__main__":
         for step, gib in peaks.items():
             verdict = "fits" if gib <= CARD_GIB else "does not fit"
             print(f"{name}, step {step}: peak {gib:.2f} GiB, {verdict} in {CARD_GIB} GiB")
-    assert off[1] < CARD_GIB < off[2], "without checkpointing, only step 1 should fit"
-    assert max(on.values()) < CARD_GIB, "with checkpointing, both steps should fit"
+    assert off[1] < CARD_GIB < off[2], f"the card is not between the steps' peaks: {off}"
+    assert max(on.values()) < CARD_GIB, f"even with checkpointing, a step does not fit: {on}"
