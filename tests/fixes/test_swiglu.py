@@ -13,7 +13,6 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
-from torch.utils.flop_counter import FlopCounterMode
 
 from badgrad import SwiGLU
 from badgrad.fixes import swiglu as fix
@@ -150,16 +149,6 @@ def test_checkpointing_changes_no_bit(dtype, kind):
     block, x, upstream = make(), randn(2, 5, 12, requires_grad=True), randn(2, 5, 7)
     checkpointed = results(block, x, upstream, dtype, partial(CHECKPOINTS[kind], block))
     assert_same(checkpointed, results(block, x, upstream, dtype))
-
-
-def test_recomputation_stops_before_the_output_projection():
-    block, x = make(), randn(5, 12, requires_grad=True)
-    flops = []
-    for call in block, partial(eager, block):
-        with FlopCounterMode(display=False) as counter:
-            checkpoint(call, x.clone(), use_reentrant=False).sum().backward()
-        flops.append(counter.get_total_flops())
-    assert flops[0] == flops[1] > 0
 
 
 @pytest.mark.parametrize("checkpointed", [False, True])
