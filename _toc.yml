@@ -59,6 +59,8 @@ parts:
   - caption: Your own kernel
     chapters:
       - file: book/manual/check-your-kernel
+      - file: book/manual/tune-a-kernel
+      - file: book/manual/fused-head
       - file: book/checklist
   - caption: Manual
     chapters:

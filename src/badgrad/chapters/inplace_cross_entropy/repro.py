@@ -56,7 +56,7 @@ def gradient_error(label: str, loss: torch.Tensor) -> float:
     (grad,) = torch.autograd.grad(loss, x)
     error = float((grad - exact_grad).norm() / exact_grad.norm())
     print(f"{label:<17} loss {loss.item():.5f}, gradient off by {error:.0%}")
-    assert torch.allclose(loss, exact_loss), "the loss should be right either way"
+    assert torch.allclose(loss, exact_loss), f"the loss is {loss}, not {exact_loss}"
     return error
 
 
@@ -65,5 +65,5 @@ faulty = gradient_error("fused:", FusedCrossEntropy.apply(x.softmax(-1), target)
 copy = x.softmax(-1).clone()  # The remedy: let the kernel overwrite a copy.
 fixed = gradient_error("fused, on a copy:", FusedCrossEntropy.apply(copy, target))
 
-assert faulty > 0.1, "the fused loss should corrupt softmax's gradient"
-assert fixed < 1e-5, "on a copy, the gradient should match PyTorch's"
+assert faulty > 0.1, f"the bug did not appear: the gradient is off by only {faulty:.2g}"
+assert fixed < 1e-5, f"on a copy, the gradient is still off by {fixed:.2g}"
