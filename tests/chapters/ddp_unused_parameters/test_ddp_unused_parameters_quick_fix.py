@@ -83,6 +83,22 @@ def test_the_printed_names_are_those_that_ddp_waits_for(ranks):
         assert rank["printed"].strip() == "['module.old_head.weight', 'module.old_head.bias']"
 
 
+def test_a_frozen_weight_is_not_printed():
+    model = Model()
+    model.old_head.requires_grad_(False)
+    model(DATA[0, 0]).backward()
+    assert print_names.paste(model=model)["names"] == []
+
+
+@pytest.mark.parametrize("option", [True, False])
+def test_trainer_hands_its_option_to_ddp(option, tmp_path):
+    # Imported here, so that the ranks start without transformers.
+    from transformers import Trainer, TrainingArguments
+
+    args = TrainingArguments(tmp_path, ddp_find_unused_parameters=option, use_cpu=True)
+    assert Trainer(Model(), args).accelerator.ddp_handler.find_unused_parameters is option
+
+
 def test_freezing_works_only_before_the_wrap(ranks):
     for rank in ranks:
         torch.testing.assert_close(rank["frozen"], exact(False))

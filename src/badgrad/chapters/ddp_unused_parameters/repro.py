@@ -51,8 +51,8 @@ def main(rank: int, folder: str) -> None:
         print(f"as written:                  {faulty}")
         print(f"old_head frozen:             {frozen}")
         print(f"find_unused_parameters=True: {found}")
-    assert faulty.startswith("step 2 raises: Expected to have finished"), "DDP should refuse"
-    assert frozen == found == "runs", "either remedy should end the error"
+    assert faulty.startswith("step 2 raises: Expected to have finished"), f"got: {faulty}"
+    assert frozen == found == "runs", f"a remedy failed: {frozen=}, {found=}"
 
 
 if __name__ == "__main__":
