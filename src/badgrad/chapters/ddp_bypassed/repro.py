@@ -43,8 +43,8 @@ def main(rank: int, folder: str) -> None:
     if rank == 0:
         print(f"ddp.module(x): the ranks' weights differ by up to {faulty:.3f}")
         print(f"ddp(x):        the ranks' weights differ by up to {fixed:.3f}")
-    assert faulty > 0.01, "the ranks should drift apart"
-    assert fixed == 0, "through the wrapper, the ranks should stay identical"
+    assert faulty > 0.01, f"through ddp.module, the ranks differ by only {faulty:.2g}"
+    assert fixed == 0, f"through the wrapper, the ranks differ by {fixed:.2g}"
 
 
 if __name__ == "__main__":
