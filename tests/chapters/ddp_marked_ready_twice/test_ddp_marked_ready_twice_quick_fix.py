@@ -48,6 +48,24 @@ def test_a_transformers_model_gets_the_gradient_of_a_plain_run():
     torch.testing.assert_close(gradient_under_ddp(model), gradient(lora_llama(None)))
 
 
+def test_the_blocks_ask_transformers_4_for_non_reentrant_checkpoints(monkeypatch):
+    # The stand-ins have the signatures of 4.46, where reentrant is the default. The installed
+    # release would accept newer names too, and is non-reentrant without being asked.
+    asked = []
+
+    def arguments(output_dir, gradient_checkpointing=False, gradient_checkpointing_kwargs=None):
+        asked.append(gradient_checkpointing and gradient_checkpointing_kwargs)
+
+    class Model:
+        def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs=None):
+            asked.append(gradient_checkpointing_kwargs)
+
+    monkeypatch.setattr("transformers.TrainingArguments", arguments)
+    with_trainer.paste()
+    with_transformers.paste(model=Model())
+    assert asked == [{"use_reentrant": False}] * 2
+
+
 def test_a_block_called_twice_gets_the_gradient_of_a_plain_run():
     class Twice(nn.Sequential):
         def forward(self, x):
@@ -66,7 +84,10 @@ def test_a_block_called_twice_gets_the_gradient_of_a_plain_run():
 
 def test_the_printed_sum_differs_once_a_trained_weight_does(capsys):
     model = nn.Linear(4, 4).to(DEVICE)
+    nn.init.constant_(model.weight[1:], 1e4)  # A float32 sum would round the drift away.
+    model.bias.requires_grad_(False)
     print_sum.paste(model=model)
+    model.bias += 1  # A frozen weight is left out.
     print_sum.paste(model=model)
     with torch.no_grad():
         model.weight[0, 0] += 1e-6

@@ -41,7 +41,7 @@ def step(rank: int, reentrant: bool, frozen: bool) -> str:
         loss.backward()
     except RuntimeError as error:
         return f"raises: {str(error).split('. ')[0]}"
-    assert model.block.weight.grad is not None, "the block should get a gradient"
+    assert model.block.weight.grad is not None, "the block got no gradient"
     distance = (model.block.weight.grad - exact).norm() / exact.norm()
     return "right gradient" if distance < 1e-5 else f"wrong gradient, off by {distance:.0%}"
 
@@ -62,9 +62,9 @@ def main(rank: int, folder: str) -> None:
         print(f"use_reentrant=True,  first layer frozen: {silent}")
         print(f"use_reentrant=False, all layers train:   {fixed}")
         print(f"use_reentrant=False, first layer frozen: {fixed_frozen}")
-    assert "ready only once" in loud, "DDP should refuse the block's second gradient"
-    assert silent.startswith("wrong"), "DDP should miss the block's second gradient"
-    assert fixed == fixed_frozen == "right gradient", "the remedy should cure both forms"
+    assert "ready only once" in loud, f"DDP did not refuse the second gradient: {loud}"
+    assert silent.startswith("wrong"), f"the frozen run was not silently wrong: {silent}"
+    assert fixed == fixed_frozen == "right gradient", f"not cured: {fixed}, {fixed_frozen}"
 
 
 if __name__ == "__main__":
