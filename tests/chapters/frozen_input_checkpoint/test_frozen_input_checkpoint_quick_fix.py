@@ -58,6 +58,24 @@ def test_a_transformers_model_gets_the_gradient_of_a_plain_run():
     torch.testing.assert_close(adapter_gradient(model), exact, rtol=1e-3, atol=1e-8)
 
 
+def test_the_blocks_ask_transformers_4_for_non_reentrant_checkpoints(monkeypatch):
+    # The stand-ins have the signatures of 4.46, where reentrant is the default. The installed
+    # release would accept newer names too, and is non-reentrant without being asked.
+    asked = []
+
+    def arguments(output_dir, gradient_checkpointing=False, gradient_checkpointing_kwargs=None):
+        asked.append(gradient_checkpointing and gradient_checkpointing_kwargs)
+
+    class Model:
+        def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs=None):
+            asked.append(gradient_checkpointing_kwargs)
+
+    monkeypatch.setattr("transformers.TrainingArguments", arguments)
+    with_trainer.paste()
+    with_transformers.paste(model=Model())
+    assert asked == [{"use_reentrant": False}] * 2
+
+
 def test_a_block_gets_the_gradient_of_a_plain_run():
     block, x = nn.Linear(4, 4).to(DEVICE), torch.randn(3, 4, device=DEVICE)
     (exact,) = torch.autograd.grad(block(x).square().sum(), block.weight)

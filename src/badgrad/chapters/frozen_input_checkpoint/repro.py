@@ -33,6 +33,6 @@ for label, grad in [("no checkpoint", exact), ("reentrant", faulty), ("non-reent
 for warning in caught:
     print(f"The reentrant run warned: {warning.message}")
 
-assert faulty is None, "the reentrant checkpoint should lose the block's gradient"
-assert exact is not None and fixed is not None, "the other two runs should have a gradient"
-assert torch.allclose(fixed, exact), "the remedy should give the gradient of the plain run"
+assert faulty is None, "the bug did not appear: the reentrant run has a gradient"
+assert exact is not None and fixed is not None, "the plain or the fixed run has no gradient"
+assert torch.allclose(fixed, exact), "the fixed gradient differs from the plain run's"
