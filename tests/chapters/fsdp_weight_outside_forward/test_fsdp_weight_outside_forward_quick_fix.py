@@ -8,9 +8,10 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
 
 from badgrad.chapters.fsdp_weight_outside_forward.reads import Reads
+from badgrad.reader.expect import relative_error
 from badgrad.reader.ranks import run_ranks
 from quick_fixes import blocks
 
@@ -44,12 +45,12 @@ class Model(nn.Module):
         return self.head(self.embed(ids)).argmax(-1)
 
 
-def shard(version, head=nn.Linear):
+def shard(version, head=nn.Linear, **options):
     if version == 1:
         cpu = torch.device("cpu")
         wrap = partial(FullyShardedDataParallel, device_id=cpu, use_orig_params=True)
     else:
-        wrap = partial(fully_shard, mesh=init_device_mesh("cpu", (2,)))
+        wrap = partial(fully_shard, mesh=init_device_mesh("cpu", (2,)), **options)
     model = Model(head)
     model.head = wrap(model.head)
     return wrap(model)
@@ -76,6 +77,11 @@ def worker(device):
         # The same model, since training has to go on after generation.
         found["in head", version] = head_gradient(model, lambda head, *args: head(*args))
     found["gathered", 2] = head_gradient(shard(2), gather_the_weight)
+    model = shard(1)
+    model.generate = lambda ids: (model.embed.weight.ndim, model.head.weight.ndim)
+    found["dimensions"] = SUMMON.paste(model=model, ids=IDS)["tokens"]
+    policy = MixedPrecisionPolicy(torch.bfloat16, reduce_dtype=torch.float32)
+    found["mixed precision"] = head_gradient(shard(2, mp_policy=policy), gather_the_weight)
     return found
 
 
@@ -96,6 +102,15 @@ def test_the_head_gets_the_gradient_of_the_whole_batch(ranks, remedy):
     model(IDS, read_the_weight).backward()
     for rank in ranks:
         torch.testing.assert_close(rank[remedy], model.head.weight.grad)
+
+
+def test_summoning_leaves_the_inner_units_as_flat_shards(ranks):
+    assert [rank["dimensions"] for rank in ranks] == [(2, 1), (2, 1)]
+
+
+def test_gathering_works_under_mixed_precision(ranks):
+    for rank in ranks:
+        assert relative_error(rank["mixed precision"], rank["gathered", 2]) < 0.05
 
 
 def test_gathering_leaves_a_whole_weight_alone():

@@ -60,8 +60,8 @@ def main(rank: int, folder: str) -> None:
     if rank == 0:
         print(f"FSDP1: {bug1}\nFSDP2: {bug2}")
         print(f"FSDP1, summoned:   {fixed1}\nFSDP2, registered: {fixed2}")
-    assert "must be 2-D" in bug1 and "DTensor" in bug2, "generate should find a shard"
-    assert fixed1 == fixed2 == "right tokens", "each remedy should make the weights whole"
+    assert "must be 2-D" in bug1 and "DTensor" in bug2, f"not a shard's errors: {bug1}; {bug2}"
+    assert fixed1 == fixed2 == "right tokens", f"a remedy failed: {fixed1}; {fixed2}"
 
 
 if __name__ == "__main__":
