@@ -38,5 +38,5 @@ fixed_error = (take_gradient() - whole_batch).norm() / whole_batch.norm()
 
 print(f"mean of means:           gradient is {faulty_error:.1%} off the whole batch's")
 print(f"sum / the step's tokens: gradient is {fixed_error:.1%} off the whole batch's")
-assert faulty_error > 0.1, "the split should change the gradient"
-assert fixed_error < 1e-5, "the remedy should give the whole batch's gradient"
+assert faulty_error > 0.1, f"the split changed the gradient by only {faulty_error:.2g}"
+assert fixed_error < 1e-5, f"the fixed gradient is off by {fixed_error:.2g}"

@@ -79,12 +79,12 @@ def trainer_step(
     return loss, before - parameters_to_vector(model.parameters()).detach()
 
 
-def token_loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor) -> Tensor:
+def token_loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor | int) -> Tensor:
     logits = outputs.logits.flatten(0, 1).float()
     total = F.cross_entropy(logits, labels.ravel(), reduction="sum")
-    return total / num_items_in_batch.clamp(min=1)
+    return total / torch.as_tensor(num_items_in_batch).clamp(min=1)
 
 
-def next_token_loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor) -> Tensor:
+def next_token_loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor | int) -> Tensor:
     """For a causal model, whose position i predicts label i + 1."""
     return token_loss(outputs, F.pad(labels[:, 1:], (0, 1), value=-100), num_items_in_batch)
