@@ -67,6 +67,16 @@ def test_it_restores_no_more_generators_than_there_are_gpus(tmp_path, monkeypatc
     assert restored == states[:2]
 
 
+def test_it_loads_weights_from_a_gpu_that_is_gone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with monkeypatch.context() as saving:
+        saving.setattr(torch.serialization, "location_tag", lambda storage: "cuda:63")
+        save.paste(step=7, **build())
+    with pytest.raises(RuntimeError, match="deserialize object on"):
+        torch.load("last.pt")
+    assert load.paste(**build())["step"] == 7
+
+
 def test_each_epoch_has_a_new_order_without_repeats():
     stream = batches_from(0, range(14), 4)
     first, second = (torch.cat(list(islice(stream, 3))).tolist() for _ in range(2))

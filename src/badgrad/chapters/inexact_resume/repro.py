@@ -54,5 +54,5 @@ for name, (loss, rate) in runs.items():
     print(f"{name + ':':30}test loss {loss:.6f}, last learning rate {rate:.3f}")
 
 reference, faulty, fixed = runs.values()
-assert faulty[0] > 2 * reference[0], "the partial resume should end at a higher loss"
-assert fixed == reference, "the full resume should end at exactly the same loss"
+assert faulty[0] > 2 * reference[0], f"the partial resume did no harm: {faulty}, {reference}"
+assert fixed == reference, f"the full resume ends at {fixed}, not {reference}"
