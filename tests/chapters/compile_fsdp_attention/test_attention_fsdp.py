@@ -2,7 +2,6 @@
 
 from itertools import product
 
-import pytest
 import torch
 from attention_ranks import Run, train_steps
 
@@ -29,7 +28,6 @@ def test_one_rank_compiles_one_graph_and_matches_float64():
         )
 
 
-@pytest.mark.slow
 def test_two_ranks_compile_one_graph_and_match_float64():
     layers, dtypes = (
         ("custom op", "SDPA", "CausalSelfAttention"),
