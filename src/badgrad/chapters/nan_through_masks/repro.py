@@ -28,6 +28,6 @@ def step(need_weights: bool) -> tuple[Tensor, Tensor]:
 faulty_loss, faulty_grad = step(need_weights=True)  # The bug, and the default.
 fixed_loss, fixed_grad = step(need_weights=False)  # The remedy.
 
-assert faulty_grad.isnan().any(), "the wholly masked row should give a NaN gradient"
-assert fixed_grad.isfinite().all(), "the remedy should give a finite gradient"
-assert torch.allclose(faulty_loss, fixed_loss, rtol=1e-4), "the loss should be the same"
+assert faulty_grad.isnan().any(), "the wholly masked row gave no NaN gradient"
+assert fixed_grad.isfinite().all(), "with need_weights=False, the gradient is not finite"
+assert torch.allclose(faulty_loss, fixed_loss, rtol=1e-4), "the remedy changed the loss"
