@@ -27,5 +27,5 @@ def step(in_place: bool) -> str:
 broken, fixed = step(in_place=True), step(in_place=False)
 print(f"out += x       {broken}")
 print(f"out = out + x  {fixed}")
-assert "modified by an inplace operation" in broken, "backward should notice the write"
-assert fixed == "backward runs", "the remedy should leave the saved tensor alone"
+assert "modified by an inplace operation" in broken, f"wrong or no error: {broken}"
+assert fixed == "backward runs", f"with the remedy, backward still {fixed}"
