@@ -37,3 +37,11 @@ def test_anomaly_mode_names_the_line_that_filled_the_cache():
             pytest.raises(RuntimeError, match="a second time"),
         ):
             cached.sum().backward()
+
+
+def test_anomaly_mode_does_not_stop_at_a_nan():
+    zero = torch.zeros((), device=DEVICE, requires_grad=True)
+    with torch.autograd.set_detect_anomaly(False):
+        find.paste()
+        (0 * zero.sqrt()).backward()
+    assert zero.grad.isnan()

@@ -31,6 +31,6 @@ fixed = train(detach=True)
 print(f"as written:        {broken}")
 print(f"retain_graph=True: {retained}")
 print(f"state.detach():    {fixed}")
-assert broken.startswith("step 2 raises: Trying to backward"), "step 1's graph should be freed"
-assert "inplace operation" in retained, "retain_graph should only change the error"
-assert fixed == "trains", "the remedy should give each step its own graph"
+assert broken.startswith("step 2 raises: Trying to backward"), f"wrong or no error: {broken}"
+assert "inplace operation" in retained, f"no in-place error with retain_graph: {retained}"
+assert fixed == "trains", f"even with detach, {fixed}"
