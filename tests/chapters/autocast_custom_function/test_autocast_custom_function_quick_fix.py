@@ -43,6 +43,23 @@ def test_casting_first_repairs_a_function_that_autocast_skips(dtype):
     assert_matches_linear(cast_first.paste(MyFunction=WithOut)["my_function"], dtype)
 
 
+def test_casting_first_leaves_a_float32_product_in_float32():
+    class Wide(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, weight):
+            return x.float() @ weight.float().T
+
+    x = torch.ones(4, 4, device=DEVICE)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        assert Wide.apply(x, x).dtype == torch.bfloat16
+        assert cast_first.paste(MyFunction=Wide)["my_function"](x, x).dtype == torch.float32
+
+
+def test_nothing_is_cast_outside_autocast():
+    x = torch.ones(4, 4, device=DEVICE)
+    assert cast_first.paste(MyFunction=WithOut)["my_function"](x, x).dtype == torch.float32
+
+
 def test_the_rule_repairs_a_custom_op():
     @torch.library.custom_op("autocast_quick_fix::linear", mutates_args=())
     def op(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:

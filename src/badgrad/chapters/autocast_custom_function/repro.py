@@ -58,5 +58,5 @@ def step(linear: Callable[..., Tensor]) -> str:
 broken, fixed = step(Linear.apply), step(FixedLinear.apply)
 print("without the decorators:", broken)
 print("with the decorators:   ", fixed)
-assert "dtype" in broken or "scalar type" in broken, "backward should raise a dtype mismatch"
-assert "gradients match" in fixed, "the decorators should repair backward"
+assert "dtype" in broken or "scalar type" in broken, f"no dtype mismatch: {broken}"
+assert "gradients match" in fixed, f"the decorators did not help: {fixed}"
