@@ -35,6 +35,7 @@ def in_float16(model, x):
 def test_bfloat16_agrees_with_float32(model, x):
     assert in_float16(model, x).isnan().all()
     output = with_bfloat16.paste(model=model, x=x)["output"]
+    assert output.dtype == torch.bfloat16
     torch.testing.assert_close(output.float(), model(x), atol=0.03, rtol=0)
 
 

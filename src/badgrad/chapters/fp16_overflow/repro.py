@@ -24,5 +24,5 @@ exact = run("float32", torch.float32)
 faulty = run("float16", torch.float16)  # The bug.
 fixed = run("bfloat16", torch.bfloat16)  # The remedy.
 
-assert faulty.isnan().all(), "float16 should give NaN"
-assert torch.allclose(fixed, exact, atol=0.01), "bfloat16 should agree with float32"
+assert faulty.isnan().all(), f"float16 did not give NaN: {faulty}"
+assert torch.allclose(fixed, exact, atol=0.01), f"bfloat16 differs from float32: {fixed}"
