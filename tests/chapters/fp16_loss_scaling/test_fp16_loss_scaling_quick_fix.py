@@ -44,3 +44,22 @@ def test_every_step_is_clipped_to_max_norm_and_no_further():
         before = model.weight.detach().clone()
         in_order.paste(model=model, optimizer=optimizer, scaler=scaler, loss=loss_of(model))
         assert (model.weight - before).norm().item() == pytest.approx(1, rel=1e-3)
+
+
+def test_no_gradient_is_carried_into_the_next_step():
+    model = nn.Linear(4, 4, bias=False).to(DEVICE)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=1)
+    for factor in 1, 0:
+        before, loss = model.weight.detach().clone(), factor * loss_of(model)
+        in_order.paste(model=model, optimizer=optimizer, scaler=scaler, loss=loss)
+        assert model.weight.equal(before) == (factor == 0)
+
+
+def test_a_step_that_overflows_is_skipped_and_lowers_the_scale():
+    model = nn.Linear(4, 4, bias=False).to(DEVICE)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=2**20)
+    before = model.weight.detach().clone()
+    in_order.paste(model=model, optimizer=optimizer, scaler=scaler, loss=loss_of(model))
+    assert model.weight.equal(before) and scaler.get_scale() == 2**19

@@ -37,6 +37,6 @@ print(f"float16 weights:             ValueError: {error}")
 print(f"float32, clip then unscale:  the weights moved by {faulty:.6f}")
 print(f"float32, unscale then clip:  the weights moved by {fixed:.6f}")
 
-assert "unscale FP16 gradients" in error, "the scaler should refuse float16 weights"
-assert 0 < faulty < 1e-4, "clipping first should make the update tiny"
-assert fixed > 0.1, "unscaling first should give a full update"
+assert "unscale FP16 gradients" in error, f"wrong or no error with float16 weights: {error!r}"
+assert 0 < faulty < 1e-4, f"with clipping first, the weights moved by {faulty}"
+assert fixed > 0.1, f"with unscaling first, the weights moved by only {fixed}"
