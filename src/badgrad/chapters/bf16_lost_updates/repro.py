@@ -18,7 +18,7 @@ def train(stored: torch.dtype) -> Tensor:
         optimizer.zero_grad()
         (norm(x) - target).square().mean().backward()
         optimizer.step()
-    assert norm.weight.grad is not None and norm.weight.grad.all(), "every entry has a gradient"
+    assert norm.weight.grad is not None and norm.weight.grad.all(), "an entry has no gradient"
     print(f"stored in {stored}: after 200 steps the weight is {norm.weight[0]:.4f}")
     return norm.weight
 
@@ -26,5 +26,5 @@ def train(stored: torch.dtype) -> Tensor:
 faulty = train(torch.bfloat16)  # The bug.
 fixed = train(torch.float32)  # The remedy.
 
-assert (faulty == 1).all(), "the bfloat16 weight should never move"
-assert (fixed > 1.1).all(), "the float32 weight should move towards 2"
+assert (faulty == 1).all(), f"the bfloat16 weight moved, to {faulty.tolist()}"
+assert (fixed > 1.1).all(), f"a float32 weight is still at {fixed.min():.4f}"
