@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from transformers import LlamaConfig, LlamaForCausalLM
 
 from quick_fixes import blocks
 from support import DEVICE
@@ -61,3 +62,22 @@ def test_the_tie_is_restored(call):
     assert len(list(model.parameters())) == 2
     tie_again.paste(model=model)
     assert len(list(model.parameters())) == 1
+
+
+def test_tie_weights_restores_the_tie_in_transformers():
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    config = LlamaConfig(vocab_size=8, num_hidden_layers=1, tie_word_embeddings=True, **sizes)
+    with torch.device("meta"):
+        model = LlamaForCausalLM(config)
+    model.to_empty(device=DEVICE)
+    assert model.lm_head.weight is not model.model.embed_tokens.weight
+    model.tie_weights()
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+
+
+def test_a_tie_after_the_optimizer_trains_but_keeps_the_discarded_matrix():
+    model = nn.ModuleDict({"embed": nn.Embedding(8, 4), "head": nn.Linear(4, 8, False)})
+    optimizer, discarded = torch.optim.AdamW(model.to(DEVICE).parameters()), model.head.weight
+    tie_again.paste(model=model)
+    assert step_moves(model.head, optimizer)
+    assert any(p is discarded for p in optimizer.param_groups[0]["params"])

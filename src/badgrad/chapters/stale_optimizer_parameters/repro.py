@@ -24,7 +24,7 @@ def train(optimizer_first: bool) -> tuple[float, float]:
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
-    assert model.weight.grad is not None, "the weight should get a gradient in both runs"
+    assert model.weight.grad is not None, "the weight got no gradient"
     return losses[0], losses[-1]
 
 
@@ -32,5 +32,5 @@ faulty, fixed = train(optimizer_first=True), train(optimizer_first=False)
 print(f"optimizer built first: the loss goes from {faulty[0]:.3f} to {faulty[1]:.3f}")
 print(f"optimizer built last:  the loss goes from {fixed[0]:.3f} to {fixed[1]:.3f}")
 
-assert faulty[1] > 0.999 * faulty[0], "the stale optimizer should leave the loss where it was"
-assert fixed[1] < 0.1 * fixed[0], "the optimizer that was built last should train the model"
+assert faulty[1] > 0.999 * faulty[0], f"the stale optimizer lowered the loss: {faulty}"
+assert fixed[1] < 0.1 * fixed[0], f"with the optimizer built last, the loss stalls: {fixed}"
