@@ -1,6 +1,5 @@
 """The context in which every Triton kernel of the package is launched."""
 
-import gc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -9,7 +8,7 @@ import torch
 import triton
 from torch import Tensor
 
-from badgrad.measure.interpreter import loop_bounds
+from badgrad.measure.interpreter import arguments_freed, loop_bounds
 
 
 def launch_device(kernel: object, tensor: Tensor) -> AbstractContextManager[object]:
@@ -27,17 +26,6 @@ def launch_device(kernel: object, tensor: Tensor) -> AbstractContextManager[obje
 
 @contextmanager
 def interpreted_launch() -> Iterator[None]:
-    """Make the interpreter behave as a GPU does: silent on infinities, and holding no memory.
-
-    It leaves its arguments' storages in a reference cycle. Pausing the collector keeps that
-    cycle in the youngest generation, where freeing it is quick.
-    """
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        with np.errstate(all="ignore"), loop_bounds():
-            yield
-    finally:
-        gc.collect(0)
-        if was_collecting:
-            gc.enable()
+    """Make the interpreter behave like a GPU: silent on infinities, and holding no memory."""
+    with arguments_freed(), np.errstate(all="ignore"), loop_bounds():
+        yield

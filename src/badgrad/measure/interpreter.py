@@ -86,6 +86,22 @@ def like_a_gpu() -> Iterator[None]:
 
 
 @contextmanager
+def arguments_freed() -> Iterator[None]:
+    """The interpreter leaves a launch's storages in a reference cycle.
+
+    Pausing the collector keeps that cycle in the youngest generation, which is quick to free.
+    """
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(0)
+        if was_collecting:
+            gc.enable()
+
+
+@contextmanager
 def interpreting(
     on_launch: Callable[[object], None], on_access: Callable[[int], None]
 ) -> Iterator[None]:
@@ -104,11 +120,10 @@ def interpreting(
         on_launch((args, kwargs))
         function = interpreter.InterpretedFunction(kernel.fn)
         # The interpreter's own copies are not the kernel's doing.
-        with _disable_current_modes(), np.errstate(all="ignore"):
+        with arguments_freed(), _disable_current_modes(), np.errstate(all="ignore"):
             interpreter.GridExecutor(function.rewrite(), function.arg_names, grid)(
                 *args, **kwargs
             )
-        gc.collect()  # It leaves its arguments' storages in a reference cycle.
 
     with (
         patch.object(builder, "create_masked_load", counted(builder.create_masked_load, 0)),
