@@ -46,6 +46,7 @@ pages:
   fp16-overflow: NaN loss, inf, loss explodes, blows up or diverges, half or mixed precision
   frozen-input-checkpoint: LoRA, QLoRA or PEFT not learning, gradient is None or zero, requires_grad
   fsdp-weight-outside-forward: DTensor, shard, DeepSpeed ZeRO-3
+  fused-head: fused linear cross entropy, FLCE, lm_head not learning, chunked loss
   inexact-resume: loss spike after restart or loading a checkpoint, not reproducible
   inplace-on-saved-tensor: in-place operation, version counter
   intro: install, pip, getting started
@@ -59,3 +60,4 @@ pages:
     model not learning, training or converging, weights not updating or changing
   stale-weight-cache: loss not decreasing or going down, plateau, KL is zero
   strided-kernel-input: non-contiguous, stride, layout, Triton kernel gives wrong results
+  tune-a-kernel: optimize or speed up a Triton kernel, online softmax
