@@ -25,9 +25,9 @@ def loss_fn(model, batch):
     return F.mse_loss(model(batch).float(), batch)
 
 
-def readers_objects(kind=nn.Linear):
+def readers_objects(kind=nn.Linear, fused=True):
     model = kind(4, 4, bias=False, device=DEVICE)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.5, fused=True)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.5, fused=fused)
     data = 30 * [torch.randn(64, 4, device=DEVICE)]
     return {"model": model, "optimizer": optimizer, "data": data, "loss_fn": loss_fn}
 
@@ -43,9 +43,11 @@ def share_of_loss_left(model, optimizer, data, loss_fn):
     return losses[-1] / losses[0]
 
 
-def test_the_loop_learns():
-    names = short_region.paste(**readers_objects())
-    assert names["loss"] < 0.01
+def test_the_loop_learns_and_still_computes_in_bfloat16():
+    objects, dtypes = readers_objects(), set()
+    objects["model"].register_forward_hook(lambda module, args, out: dtypes.add(out.dtype))
+    assert short_region.paste(**objects)["loss"] < 0.01
+    assert dtypes == {torch.bfloat16}
 
 
 def test_the_loop_refuses_an_outer_region():
@@ -73,3 +75,18 @@ def test_the_hook_repairs_a_cache_keyed_on_the_version():
     assert share_of_loss_left(**readers_objects(CachedLinear)) == 1
     with declare_step.paste()["hook"]:
         assert share_of_loss_left(**readers_objects(CachedLinear)) < 0.01
+
+
+def test_the_hook_marks_the_weights_of_every_group():
+    weights = [nn.Parameter(torch.ones(4, device=DEVICE)) for _ in range(2)]
+    optimizer = torch.optim.SGD([{"params": [weight]} for weight in weights], fused=True)
+    sum(weights).sum().backward()
+    optimizer.step()
+    assert [weight._version for weight in weights] == [0, 0]
+    with declare_step.paste()["hook"]:
+        optimizer.step()
+    assert [weight._version for weight in weights] == [1, 1]
+
+
+def test_an_optimizer_that_is_not_fused_shows_that_the_cache_was_stale():
+    assert share_of_loss_left(**readers_objects(CachedLinear, fused=False)) < 0.01

@@ -47,5 +47,6 @@ for _ in range(30):
 print(f"autocast around the loop: loss {broken[0]:.3f} -> {broken[-1]:.3f}")
 print(f"  the weight changed: {weight_changed}")
 print(f"autocast around forward:  loss {fixed[0]:.3f} -> {fixed[-1]:.3f}")
-assert weight_changed and broken[-1] == broken[0], "the weight should move, and the loss not"
-assert fixed[-1] < fixed[0] / 100, "with one block for each forward pass, the loss should fall"
+assert weight_changed, "the optimizer did not change the weight"
+assert broken[-1] == broken[0], "the bug did not show: the loss moved inside one block"
+assert fixed[-1] < fixed[0] / 100, f"with the remedy, the loss is still {fixed[-1]:.3f}"
