@@ -1,4 +1,7 @@
-"""In a packed row, a Llama's second document reads the first, although positions restart."""
+"""In a packed row, a Llama's second document reads the first, although positions restart.
+
+This script needs transformers as well as torch: pip install "transformers>=4.57"
+"""
 
 from typing import Any
 
@@ -31,5 +34,5 @@ ones = torch.ones_like(packed)
 with_mask = error("no cache, but a mask of ones", use_cache=False, attention_mask=ones)
 fixed = error("no cache and no mask", use_cache=False)  # The remedy.
 
-assert min(with_cache, with_mask) > 0.01, "a cache or a mask should let the first document in"
-assert fixed < 1e-4, "the remedy should give the logits of the document alone"
+assert min(with_cache, with_mask) > 0.01, "the bug did not show with a cache, or with a mask"
+assert fixed < 1e-4, f"with the remedy, the logits are still off by {fixed:.1e}"
