@@ -1,5 +1,7 @@
 """The Quick fix blocks replay the mask, and the quick test notices when it is lost."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -32,7 +34,19 @@ def test_the_default_option_replays_the_mask(x):
     assert_one_mask(option.paste(block=dropped, x=x)["y"], x)
 
 
-def test_transformers_own_checkpointing_keeps_the_gradients():
+def as_in_transformers_4(model):
+    """It has only the older name, and its checkpoints are reentrant unless told otherwise."""
+
+    def enable(gradient_checkpointing_kwargs=None):
+        options = gradient_checkpointing_kwargs or {"use_reentrant": True}
+        model.activation_checkpointing_enable(options)
+
+    return SimpleNamespace(gradient_checkpointing_enable=enable)
+
+
+@pytest.mark.filterwarnings("error:.*gradient_checkpointing_enable")
+@pytest.mark.parametrize("version", [lambda m: m, as_in_transformers_4], ids=["today", "4"])
+def test_transformers_own_checkpointing_keeps_the_gradients(version):
     from transformers import GPT2Config, GPT2LMHeadModel
 
     sizes = {"vocab_size": 32, "n_embd": 16, "n_head": 2, "n_layer": 1}
@@ -46,7 +60,7 @@ def test_transformers_own_checkpointing_keeps_the_gradients():
         return torch.autograd.grad(model(tokens, labels=tokens).loss, list(model.parameters()))
 
     expected = gradients()
-    own_checkpointing.paste(model=model)
+    own_checkpointing.paste(model=version(model))
     torch.testing.assert_close(gradients(), expected)
     assert len(calls) == 2, "the block should run again in backward"
 

@@ -36,5 +36,5 @@ def masks_match(preserve_rng_state: bool) -> bool:
 if __name__ == "__main__":
     broken = masks_match(preserve_rng_state=False)  # Bug: the rerun draws a new mask.
     fixed = masks_match(preserve_rng_state=True)  # Remedy: the default replays the mask.
-    assert not broken, "without the saved random state, the masks should differ"
-    assert fixed, "with the saved random state, the masks should match"
+    assert not broken, "the bug did not show: the masks match with preserve_rng_state=False"
+    assert fixed, "the masks still differ with preserve_rng_state=True"
