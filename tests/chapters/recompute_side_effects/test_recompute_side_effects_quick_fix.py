@@ -1,5 +1,6 @@
 """The Quick fix blocks count each token once, and keep a checkpointed Llama's gradient."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -39,5 +40,10 @@ def test_without_its_cache_a_wrapped_llama_has_the_right_gradient():
     layer.forward = lambda x, *args, **kwargs: checkpoint(
         lambda x: forward(x, *args, **kwargs), x, use_reentrant=True
     )
+    model(tokens, labels=tokens).loss.backward()
+    with pytest.raises(AssertionError, match="not close"):
+        torch.testing.assert_close([weight.grad for weight in model.parameters()], expected)
+
+    model.zero_grad()
     no_cache.paste(model=model, tokens=tokens)["output"].loss.backward()
     torch.testing.assert_close([parameter.grad for parameter in model.parameters()], expected)

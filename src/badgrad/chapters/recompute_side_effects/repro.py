@@ -47,5 +47,5 @@ if __name__ == "__main__":
     count, mean = one_step("no checkpoint", lambda block, x: block(x))
     broken_count, broken_mean = one_step("checkpoint", plain_checkpoint)
     fixed_count, fixed_mean = one_step("checkpoint_once", checkpoint_once)
-    assert broken_count == 2 * count and broken_mean != mean, "it should update twice"
-    assert fixed_count == count and fixed_mean == mean, "the remedy should update once"
+    assert broken_count == 2 * count and broken_mean != mean, "no second update happened"
+    assert fixed_count == count and fixed_mean == mean, "the remedy's statistics are wrong"
