@@ -51,9 +51,9 @@ for name, make in {"broken": Rotary, "fixed": FixedRotary}.items():
 for (name, setting), error in errors.items():
     print(f"{name + ',':7} {setting + ':':20} {error:.3f}")
 
-assert errors["broken", "in float32"] < 0.01, "float32 should hide both bugs"
-assert errors["broken", "under autocast"] > 1, "autocast should round the angles"
-assert errors["broken", "after .to(bfloat16)"] > 1, "the cast should round the frequencies"
-assert errors["fixed", "in float32"] < 0.01, "the fixed module should be right in float32"
-assert errors["fixed", "under autocast"] < 0.01, "* should keep the angles in float32"
-assert errors["fixed", "after .to(bfloat16)"] < 0.01, "integers should survive the cast"
+assert errors["broken", "in float32"] < 0.01, "the broken module is wrong even in float32"
+assert errors["broken", "under autocast"] > 1, "bug 1 did not show under autocast"
+assert errors["broken", "after .to(bfloat16)"] > 1, "bug 2 did not show after the cast"
+assert errors["fixed", "in float32"] < 0.01, "the fixed module is wrong in float32"
+assert errors["fixed", "under autocast"] < 0.01, "the fixed module is wrong under autocast"
+assert errors["fixed", "after .to(bfloat16)"] < 0.01, "the fixed module is wrong after the cast"
