@@ -37,7 +37,7 @@ upstream = torch.randn(4, 16)  # Stands for the layers that come next.
 
 
 def gradient_error(label: str, out: torch.Tensor, exact_out: torch.Tensor) -> float:
-    assert torch.allclose(out, exact_out, atol=1e-5), "the output should always be right"
+    assert torch.allclose(out, exact_out, atol=1e-5), f"{label} the output is wrong"
     (grad,) = torch.autograd.grad((out * upstream).sum(), x)
     (exact,) = torch.autograd.grad((exact_out * upstream).sum(), x)
     error = float((grad - exact).norm() / exact.norm())
@@ -59,6 +59,6 @@ faulty = gradient_error("x + norm(x @ w), in_place=True:", out, x + exact_branch
 out = x + branch(in_place=False)  # The remedy: backward allocates its result.
 fixed = gradient_error("x + norm(x @ w), in_place=False:", out, x + exact_branch())
 
-assert alone < 1e-5, "with no residual connection, the gradient should be right"
-assert faulty > 0.1, "in a residual connection, the gradient should be wrong"
-assert fixed < 1e-5, "with in_place=False, the gradient should match PyTorch's"
+assert alone < 1e-5, "the gradient is wrong even with no residual connection"
+assert faulty > 0.1, "the bug did not show in the residual connection"
+assert fixed < 1e-5, f"with in_place=False, the gradient is still off by {fixed:.0%}"
