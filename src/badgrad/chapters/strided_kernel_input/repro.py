@@ -1,7 +1,7 @@
 """Reconstruction: a kernel that ignores strides is wrong next to a chunk or a cat.
 
 The kernel only doubles its input. A chunk before it breaks the output, and a cat after it
-breaks the gradient.
+breaks the gradient. This script needs triton as well as torch, but no GPU.
 """
 
 import os
@@ -67,10 +67,10 @@ def errors(label: str, double: Callable) -> tuple[float, float]:
     return out_error, grad_error
 
 
-assert Double.apply(x).equal(2 * x), "the kernel should pass a test on a contiguous tensor"
+assert Double.apply(x).equal(2 * x), "the kernel is wrong even on a contiguous tensor"
 print("kernel, contiguous input: output is right")
 faulty = errors("kernel", Double.apply)
 fixed = errors("kernel with .contiguous()", double_with_copies)
 
-assert min(faulty) > 0.1, "the output and the gradient should both be wrong"
-assert max(fixed) < 1e-6, "with contiguous copies, both should match PyTorch's"
+assert min(faulty) > 0.1, f"the bug did not show in both output and gradient: {faulty}"
+assert max(fixed) < 1e-6, f"with contiguous copies, the errors are still {fixed}"
