@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from badgrad.chapters.strided_kernel_input.cell_kernels import compile_calls
+from badgrad.reader.cell_kernels import compile_calls
 
 
 @triton.jit
