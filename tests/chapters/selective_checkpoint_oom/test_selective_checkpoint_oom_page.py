@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+import badgrad
 from badgrad.chapters.selective_checkpoint_oom.pinned import compare_modes
 from badgrad.measure.memory import saved_bytes
 from badgrad.press.environments import read_environment
@@ -61,6 +62,24 @@ def test_dropout_and_autocast_change_no_bit(mode, autocast):
         return torch.autograd.grad(loss, list(block.parameters()))
 
     torch.testing.assert_close(gradients(mode), gradients("none"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("packaged", [False, True])
+def test_two_calls_inside_one_autocast(packaged):
+    def gradients(mode, cache):
+        torch.manual_seed(0)
+        block = mlp("none" if packaged else mode)
+        if packaged:
+            badgrad.checkpoint_blocks(nn.ModuleList([block]), mode)
+        with torch.autocast(DEVICE, torch.bfloat16, cache_enabled=cache):
+            loss = block(block(torch.randn(5, 8, device=DEVICE))).square().sum()
+        return torch.autograd.grad(loss, list(block.parameters()))
+
+    for mode, cache in ("selective", False), ("full", True):
+        torch.testing.assert_close(gradients(mode, cache), gradients("none", cache), rtol=0, atol=0)
+    if torch.__version__.startswith("2.13."):
+        with pytest.raises(RuntimeError, match="not found in storage"):
+            gradients("selective", cache=True)
 
 
 def test_an_unknown_mode_is_refused():
