@@ -1,6 +1,7 @@
 """Each rule finds its fault and passes the twin, and odd but sound training gets no finding."""
 
 import copy
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -271,6 +272,27 @@ def scheduler_is_not_loaded(faulty):
     resume(faulty and "scheduler")
 
 
+@found_by("resume-lost-scheduler", "CosineAnnealingLR")
+def scheduler_is_not_loaded_and_a_scaler_skips_the_first_steps(faulty):
+    old = adam(model := mlp())
+    schedule = CosineAnnealingLR(old, 12)
+    train(model, old, 3, after=lambda _: schedule.step())
+    scheduler = CosineAnnealingLR(optimizer := adam(model := mlp()), 12)
+    optimizer.load_state_dict(old.state_dict())
+    if not faulty:
+        scheduler.load_state_dict(schedule.state_dict())
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=2.0**22)
+    for _ in range(9):
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE, torch.float16):
+            loss = loss_of(model)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        scheduler.step()
+    assert scaler.get_scale() < 2**22
+
+
 @found_by("resume-lost-optimizer", "Adam")
 def optimizer_is_not_loaded(faulty):
     resume(faulty and "optimizer")
@@ -482,6 +504,11 @@ def one_autocast_region_for_each_step():
 def test_sound_training_gets_no_finding(name):
     report = watched(SOUND[name])
     assert report.ok, report
+
+
+def test_applied_steps_are_remembered_after_the_optimizer_is_gone():
+    report = watched(lambda: (train_scaled(mlp(), scale=2.0**22), gc.collect()))
+    assert "overflowed" in report.text(verbose=True) and "non-finite" in report.passed, report
 
 
 def test_a_recomputation_in_another_thread_is_seen(monkeypatch):

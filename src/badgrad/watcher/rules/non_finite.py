@@ -150,9 +150,10 @@ class NonFinite(Rule):
         self.later.deliver(wait=True)
         if self.unfinished:
             self.verdict.give_up("a backward raised, so its gradients could not be read")
-        if self.overflows and not self.run.steps_of:
+        never_stepped = self.run.step == 1  # The optimizer itself may be gone by now.
+        if self.overflows and never_stepped:
             self.verdict.give_up("gradients overflowed, and no step was ever applied")
         is_low = not self.run.scaler or self.run.loss_scale <= 2
-        if self.overflows >= 16 and is_low and not self.run.steps_of:
+        if self.overflows >= 16 and is_low and never_stepped:
             where, message, step = self.first_overflow
             self.blame(where, message, MASKS, step, " Every step was skipped.")

@@ -27,7 +27,7 @@ class Resuming(Rule):
 class Loaded:
     rate: float
     initial_rate: float
-    restarted: bool = False
+    restarted: bool | None = None  # Known at the first step, whether taken or skipped.
 
 
 class LostScheduler(Resuming):
@@ -45,11 +45,14 @@ class LostScheduler(Resuming):
             if state["state"] or rate != rate_of(optimizer):
                 self.loaded[optimizer] = Loaded(rate, initial)
 
+    def step_skipped(self, optimizer: Optimizer) -> None:
+        self.step_begins(optimizer)  # A loss scaler's skip does not hold the scheduler back.
+
     def step_begins(self, optimizer: Optimizer) -> None:
         if not (loaded := self.loaded.get(optimizer)):
             return
         taken, schedulers = self.run.steps_of.get(optimizer, 0), self.schedulers_of(optimizer)
-        if not taken and schedulers:
+        if loaded.restarted is None and not taken and schedulers:
             self.verdict.passes()
             loaded.restarted = all(scheduler.last_epoch <= 0 for scheduler in schedulers)
             if loaded.restarted:
