@@ -76,7 +76,9 @@ def test_two_calls_inside_one_autocast(packaged):
         return torch.autograd.grad(loss, list(block.parameters()))
 
     for mode, cache in ("selective", False), ("full", True):
-        torch.testing.assert_close(gradients(mode, cache), gradients("none", cache), rtol=0, atol=0)
+        torch.testing.assert_close(
+            gradients(mode, cache), gradients("none", cache), rtol=0, atol=0
+        )
     if torch.__version__.startswith("2.13."):
         with pytest.raises(RuntimeError, match="not found in storage"):
             gradients("selective", cache=True)
