@@ -81,9 +81,9 @@ def _stage(book: Book, runner: Runner, source: Path) -> list[str]:
         nbformat.write(page, staged.with_suffix(".ipynb"))
     # Sphinx offers a file that a page links to, such as its repro.py, as a download.
     only_code = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(
-        home.PACKAGE / "chapters", source / "src/badgrad/chapters", ignore=only_code
-    )
+    for folder in "chapters", "fixes":
+        target = source / "src/badgrad" / folder
+        shutil.copytree(home.PACKAGE / folder, target, ignore=only_code)
     write_lists(book, source)
     if (index := source / "book" / "symptoms.md").exists():
         index.write_text(read_text(index) + index_sections(book), encoding="utf-8")
