@@ -95,6 +95,7 @@ def test_a_run_is_taken_into_the_checkout_and_the_next_goes_on_from_there(book):
     assert "FAILED tests/test_card.py::test_b" in gpu(book, "take", "out/records.zip")
     states = {"first": "fresh", "broken": "never", "later": "fresh", "gloo": "never"}
     assert book.gpu_states() == states
+    assert "recorded on Mock cuda" in (book.root / "notebooks/first.ipynb").read_text()
     assert (book.root / "_build/gpu/failures/chapter-broken.txt").exists()
     date = read_outcomes(book.book.evidence)["tests/test_card.py"].date
     readme = (book.root / "README.md").read_text()

@@ -53,7 +53,7 @@ def test_the_index_gives_titles():
 
 
 def test_the_index_of_the_api_says_what_each_name_does():
-    rows = re.findall(r"(?m)^\| \[(.+)\]\(api/.+\) \| \w.+ \|$", API.read_text())
+    rows = re.findall(r"(?m)^- \[(.+)\]\(api/.+\):\s+\w", API.read_text())
     assert sorted(re.findall(r"`(\w+)`", " ".join(rows))) == sorted(badgrad.__all__)
 
 

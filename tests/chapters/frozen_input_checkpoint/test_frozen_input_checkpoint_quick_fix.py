@@ -9,6 +9,7 @@ from transformers import Trainer, ViTConfig, ViTForImageClassification
 
 from quick_fixes import blocks
 from support import DEVICE
+from transformers_4 import checkpoint_options
 
 with_trainer, with_transformers, with_torch, list_missing = blocks("frozen-input-checkpoint")
 pytestmark = pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
@@ -59,20 +60,7 @@ def test_a_transformers_model_gets_the_gradient_of_a_plain_run():
 
 
 def test_the_blocks_ask_transformers_4_for_non_reentrant_checkpoints(monkeypatch):
-    # The stand-ins have the signatures of 4.46, where reentrant is the default. The installed
-    # release would accept newer names too, and is non-reentrant without being asked.
-    asked = []
-
-    def arguments(output_dir, gradient_checkpointing=False, gradient_checkpointing_kwargs=None):
-        asked.append(gradient_checkpointing and gradient_checkpointing_kwargs)
-
-    class Model:
-        def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs=None):
-            asked.append(gradient_checkpointing_kwargs)
-
-    monkeypatch.setattr("transformers.TrainingArguments", arguments)
-    with_trainer.paste()
-    with_transformers.paste(model=Model())
+    asked = checkpoint_options(monkeypatch, with_trainer, with_transformers)
     assert asked == [{"use_reentrant": False}] * 2
 
 
