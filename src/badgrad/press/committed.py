@@ -19,7 +19,6 @@ from badgrad.press.notebooks import code_cells, generate
 from badgrad.press.outputs import CellOutputs, Shown, occasion, of_record
 from badgrad.records.files import write_whole
 from badgrad.records.hashing import digest
-from badgrad.records.storage import today
 
 RUN = "badgrad_cpu_run"  # The key in a notebook's metadata.
 
@@ -33,7 +32,8 @@ class CpuRun:
     def of(cls, executed: NotebookNode) -> "CpuRun":
         versions = machine_of(executed).get("versions", {})
         outputs = [cell.outputs for cell in code_cells(executed)]
-        return cls(outputs, occasion("a CPU", today(), versions))
+        date = executed.metadata.papermill.end_time.partition("T")[0]
+        return cls(outputs, occasion("a CPU", date, versions))
 
 
 def committed_path(book: Book, chapter: Chapter) -> Path:
@@ -68,7 +68,6 @@ def _status(chapter: Chapter, run: CpuRun, record: Record | None) -> str:
     status = f"Outputs are from a run on {run.occasion}."
     if chapter.cpu_only:
         return f"{status} It always runs on the CPU, because {chapter.cpu_only}."
-    status += " Triton kernels ran in the interpreter, so these say nothing of their speed."
     if record:
         return f"{status} The book's site shows a GPU run of earlier code."
     return f"{status} Not yet run on a GPU."
