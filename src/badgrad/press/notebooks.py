@@ -113,6 +113,10 @@ def _insert_pinned_results(chapter: Chapter, cells: list[NotebookNode]) -> None:
     for index, (name, source) in enumerate(sources or [("old versions", "pinned = {}")]):
         more = "more of " if index and name == sources[index - 1][0] else ""
         prompt = {"code_prompt_show": f"Show {more}the record of {name}"}
-        metadata = {"tags": ["hide-input"], "mystnb": prompt}
+        metadata = {
+            "tags": ["hide-input"],
+            "mystnb": prompt,
+            "jupyter": {"source_hidden": True},
+        }
         data.append(nbformat.v4.new_code_cell(source, metadata=metadata))
     cells[readers[0] : readers[0]] = data
