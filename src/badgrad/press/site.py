@@ -17,7 +17,8 @@ from badgrad.press.index import index_sections, write_lists
 from badgrad.press.notebooks import generate
 from badgrad.press.outputs import of_build
 from badgrad.press.pages import compose
-from badgrad.press.site_data import errors_script, pages_script
+from badgrad.press.search_data import pages_script
+from badgrad.press.site_data import errors_script
 from badgrad.press.wheel import publish_wheel
 from badgrad.records import home
 from badgrad.records.errors import BookError
