@@ -60,7 +60,7 @@ LOGS = {
     TWICE: ("ddp-marked-ready-twice", False),
     frame("torch/utils/checkpoint", "backward") + TWICE: ("ddp-marked-ready-twice", True),
     UNSCALE: ("fp16-loss-scaling", True),
-    f"KeyError: 'labels'\n{'a long wait ' * 60}\n{UNSCALE}": ("fp16-loss-scaling", False),
+    f"KeyError: 'lrr'\n{'a long wait ' * 60}\n{UNSCALE}": ("fp16-loss-scaling", False),
     NO_INPUT: ("frozen-input-checkpoint", False),
     NO_CHECKS: ("stale-optimizer-parameters", False),
     NO_INPUT + NO_CHECKS: ("frozen-input-checkpoint", False),

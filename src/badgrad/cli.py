@@ -81,9 +81,11 @@ def make_parser() -> argparse.ArgumentParser:
         default=120,
         help="seconds a contender may take on one shape (default: 120)",
     )
-    explain = add("explain", "Rank the possible causes of the errors in a log.", "explain")
+    explain = add("explain", "Say what ended a run, and rank its possible causes.", "explain")
     explain.set_defaults(action="catalogue.explain:explain", needs=READING_THE_BOOK)
-    explain.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: stdin")
+    explain.add_argument(
+        "files", nargs="*", metavar="FILE", help="a log, .gz or .ipynb (default: stdin)"
+    )
     repro = add("repro", "Print a case's standalone script.", "repro")
     repro.set_defaults(action="catalogue.repro:repro", needs=READING_THE_BOOK)
     repro.add_argument("slug", metavar="SLUG", help="the case")

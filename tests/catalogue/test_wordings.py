@@ -1,5 +1,6 @@
 """Raise each catalogued message that a CPU can, so that a reworded one is noticed."""
 
+import io
 import os
 import re
 import signal
@@ -20,14 +21,17 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.utils import checkpoint as ckpt
 
+import wordings
 from badgrad.catalogue.book import Book
+from badgrad.catalogue.diagnosis import diagnose
 from badgrad.catalogue.errors import read_catalogue
 from badgrad.catalogue.logs import tighten, wording_pattern
 from badgrad.reader.op_dtypes import fake_autocast
 from badgrad.reader.ranks import RankFailed, run_ranks
 from support import ROOT, environment
 
-WORDINGS = [w for error in read_catalogue(Book(ROOT)).errors for w in error.wordings]
+CATALOGUE = read_catalogue(Book(ROOT))
+WORDINGS = [wording for error in CATALOGUE.errors for wording in error.wordings]
 
 
 def leaf(*shape):
@@ -297,6 +301,10 @@ ELSEWHERE = {
         "It looks like your Lightning",
     ],
 }
+for module in wordings.MODULES:
+    ALONE |= module.RAISED
+    for reason, starts in module.ELSEWHERE.items():
+        ELSEWHERE.setdefault(reason, []).extend(starts)
 ABORTS = "Received data size"
 DYING = ["Connection closed", "Connection reset", "Unexpected bus error"]
 
@@ -447,3 +455,18 @@ def test_every_wording_is_raised_or_excused():
     )
     assert [wording for wording in WORDINGS if not wording.startswith(starts)] == []
     assert [s for s in starts if not any(wording.startswith(s) for wording in WORDINGS)] == []
+
+
+@pytest.mark.parametrize("module", wordings.MODULES, ids=lambda module: module.__name__)
+def test_each_sign_and_pattern_leads_to_its_cause(module):
+    def first_cause(log):
+        findings = diagnose(CATALOGUE, [("", io.BytesIO(log.encode()))]).findings
+        return next((c.cause for c in findings[0].candidates), None) if findings else None
+
+    wrong = {
+        log: cause and cause.says
+        for log, wanted in module.LOGS.items()
+        if not (cause := first_cause(log))
+        or not (cause.chapter == wanted or cause.says.startswith(wanted))
+    }
+    assert wrong == {}

@@ -1,4 +1,4 @@
-"""Read book/errors.yml: wordings, causes, and the signs that tell the causes apart."""
+"""Read book/errors/: wordings, causes, and the signs that tell the causes apart."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,15 @@ from pydantic.dataclasses import dataclass
 
 from badgrad.catalogue.book import NO_OTHER_KEYS, Book, Chapter, load_yaml, validated
 from badgrad.catalogue.logs import tighten, wording_pattern
+from badgrad.catalogue.numbers import Formula, parse
 from badgrad.records.errors import BookError
 from badgrad.records.files import read_text
 
 # In the order in which they lead an answer.
 Kind = Literal["error", "symptom", "aftermath", "warning"]
 KINDS = list(get_args(Kind))
+# The one sign that comes from comparing tracebacks, and not from a pattern.
+RANKS_APART = "ranks-apart"
 # A log is searched with its spaces taken out.
 Patterns = Sequence[Annotated[str, AfterValidator(lambda pattern: pattern.replace(" ", ""))]]
 
@@ -25,6 +28,12 @@ class Sign:
     says: str
     log: Patterns = ()
     near: Patterns = ()
+    numbers: Patterns = ()
+    when: Sequence[str] = ()
+
+    @property
+    def formulas(self) -> list[Formula]:
+        return [parse(condition, self.numbers) for condition in self.when]
 
 
 @dataclass(frozen=True, config=ConfigDict(**NO_OTHER_KEYS, populate_by_name=True))
@@ -34,6 +43,7 @@ class Cause:
     chapter: str = ""
     fix: str = ""
     source: str = ""
+    section: str = ""
     favoured_by: Annotated[Sequence[str], Field(alias="for")] = ()
     against: Sequence[str] = ()
     needs: Sequence[str] = ()
@@ -59,10 +69,11 @@ class Error:
     patterns: Patterns = ()  # Once read: the wordings' own, and then the extra ones.
     kind: Kind = "error"
     called: str = ""
+    recovery: Patterns = ()
 
     @property
     def messages(self) -> list[str]:
-        """What to report for each pattern, since the log's own words are never shown."""
+        """What to call a match of each pattern. Only a run's ending is quoted from its log."""
         others = len(self.patterns) - len(self.wordings)
         return [*self.wordings, *[self.called] * others]
 
@@ -81,41 +92,43 @@ class ErrorsFile:
 
 
 def read_catalogue(book: Book) -> Catalogue:
-    path = book.root / "book" / "errors.yml"
-    fields = load_yaml(read_text(path), path.name) if path.exists() else {}
-    written = validated(ErrorsFile, fields, path.name)
     chapters = {chapter.slug: chapter for chapter in book.chapters()}
-    errors = [_completed(name, error, chapters) for name, error in written.errors.items()]
-    # One error can be a sign for the causes of another, as a warning before a crash is.
-    signs = written.signs | {
-        error.name: Sign(error.called or f'"{error.wordings[0]}"') for error in errors
-    }
+    signs = {RANKS_APART: Sign("ranks that wait on different lines")}
+    errors: list[Error] = []
+    for path in sorted((book.root / "book/errors").glob("[!.]*.yml")):
+        written = validated(ErrorsFile, load_yaml(read_text(path), path.name), path.name)
+        if twice := signs.keys() & {*written.signs, *written.errors} or (
+            written.signs.keys() & written.errors.keys()
+        ):
+            raise BookError(f"{path.name}: the name {min(twice)} is already taken.")
+        added = [_completed(name, error, chapters) for name, error in written.errors.items()]
+        errors += added
+        # One error can be a sign for the causes of another, as a warning before a crash is.
+        signs |= written.signs | {e.name: Sign(e.called or f'"{e.wordings[0]}"') for e in added}
     for error in errors:
         if unknown := {s for cause in error.causes for s in cause.signs} - signs.keys():
-            raise BookError(f"errors.yml: {error.name} names an unknown sign, {min(unknown)}.")
+            raise BookError(f"The error {error.name} names an unknown sign, {min(unknown)}.")
     return Catalogue(signs, errors + _only_in_headers(errors, chapters), chapters)
 
 
 def _completed(name: str, error: Error, chapters: Mapping[str, Chapter]) -> Error:
     if error.patterns and not error.called:
-        raise BookError(f"errors.yml: {name} has patterns, so it needs called to name them.")
+        raise BookError(f"The error {name} has patterns, so it needs called to name them.")
     patterns = [*map(wording_pattern, error.wordings), *error.patterns]
     causes = [_with_its_chapter(name, cause, chapters) for cause in error.causes]
     return replace(error, name=name, patterns=patterns, causes=causes)
 
 
 def _with_its_chapter(name: str, cause: Cause, chapters: Mapping[str, Chapter]) -> Cause:
-    if not cause.chapter and not (cause.says and cause.source):
-        raise BookError(
-            f"errors.yml: {name}: a cause needs a chapter, or both says and source."
-        )
     page = cause.chapter or cause.source
-    if page not in chapters and not cause.source.startswith("https://"):
-        raise BookError(f"errors.yml: {name}: no chapter is named {page!r}.")
-    if not cause.chapter:
-        return cause
-    chapter = chapters[cause.chapter]
-    return replace(cause, says=cause.says or chapter.title, fix=cause.fix or chapter.quick_fix)
+    if page and page not in chapters and not page.startswith("https://"):
+        raise BookError(f"The error {name}: no chapter is named {page!r}.")
+    if cause.chapter and not cause.says:
+        chapter = chapters[cause.chapter]
+        return replace(cause, says=chapter.title, fix=cause.fix or chapter.quick_fix)
+    if not cause.says:
+        raise BookError(f"The error {name}: a cause needs a chapter, or both says and fix.")
+    return cause
 
 
 def _only_in_headers(errors: Sequence[Error], chapters: Mapping[str, Chapter]) -> list[Error]:

@@ -1,48 +1,52 @@
-"""`badgrad explain`: a log in, the possible causes of its errors out. It must start quickly."""
+"""`badgrad explain`: logs in, what ended the run and its causes out. It must start quickly."""
 
 import json
 import sys
 import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import nullcontext
+from io import TextIOWrapper
+from typing import Any, cast
 
 from badgrad.catalogue.book import Book
-from badgrad.catalogue.diagnosis import WORDS, Candidate, Diagnosis, diagnose
+from badgrad.catalogue.diagnosis import Candidate, Diagnosis, diagnose
 from badgrad.catalogue.errors import read_catalogue
-
-UNPACK = "A compressed log must be unpacked first, as in: zcat run.log.gz | badgrad explain"
+from badgrad.catalogue.log_files import open_logs
 
 
 def explain(book: Book, args: Namespace) -> None:
-    catalogue, piped = read_catalogue(book), args.file == "-"
-    if piped and sys.stdin.isatty():
-        print("Paste the log, then press Ctrl-D.", file=sys.stderr)
-    with nullcontext(sys.stdin.buffer) if piped else open(args.file, "rb") as log:  # noqa: PTH123
-        diagnosis = diagnose(catalogue, log)
-    if not args.json:
+    diagnosis = diagnose(read_catalogue(book), open_logs(args.files or ["-"]))
+    # A quoted message may have letters that the terminal's encoding lacks.
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    if args.json:
+        print(json.dumps(list(_rows(diagnosis)), indent=2))
+    else:
         print("\n\n".join(_paragraphs(diagnosis)))
-        return
-    rows = [
-        {
-            "slug": candidate.cause.chapter,
-            "title": catalogue.chapters[candidate.cause.chapter].title,
-            "certain": candidate.certain,
-            "test": candidate.cause.test,
-        }
-        for candidate in diagnosis.chapters()
-    ]
-    print(json.dumps(rows, indent=2))
+
+
+def _rows(diagnosis: Diagnosis) -> Iterator[dict[str, Any]]:
+    for finding in diagnosis.findings:
+        if finding.name is None:
+            unknown = {"title": finding.message, "certain": False, "test": None}
+            yield {"slug": None, **unknown, "remedy": finding.verdict, "error": finding.message}
+        for candidate in finding.candidates:
+            yield {
+                "slug": candidate.cause.chapter or None,
+                "title": candidate.cause.says,
+                "certain": candidate.certain,
+                "test": candidate.cause.test,
+                "remedy": candidate.cause.fix,
+                "error": finding.message,
+            }
 
 
 def _paragraphs(diagnosis: Diagnosis) -> Iterator[str]:
-    """Only the book's own words are printed, never the log's."""
     if diagnosis.note:
         yield _fill("", diagnosis.note)
-    if diagnosis.note == WORDS["nothing"]:
-        yield UNPACK
     for finding in diagnosis.findings:
-        yield f"{_fill('Found: ', finding.message)}\n{finding.verdict}"
+        # The log's own words stay on one line, to be copied or searched for.
+        lines = [f"Found: {finding.message}", *(f"  {line}" for line in finding.details)]
+        yield "\n".join([*lines, _fill("", finding.verdict)])
         for number, candidate in enumerate(finding.candidates, start=1):
             yield _describe(number, candidate)
 
@@ -55,10 +59,12 @@ def _describe(number: int, candidate: Candidate) -> str:
         "Against:": "; ".join(candidate.seen_against),
         "Test:": cause.test,
         "Quick fix:" if candidate.certain else "If so:": cause.fix,
-        "Read it:" if cause.chapter else "Source:": (
-            page if "://" in page else f"badgrad lab {page}"
-        ),
     }
+    if "://" in page:
+        details["Source:"] = page
+    elif page:
+        section = f' (under "{cause.section}")' if cause.section else ""
+        details["Read it:"] = f"badgrad lab {page}{section}"
     lines = [_fill(f"     {label:11}", text) for label, text in details.items() if text]
     return "\n".join([_fill(f"  {number}. ", cause.says), *lines])
 

@@ -19,18 +19,24 @@ _PREFIXES = [
     r"\([^()\n]{0,60}pid=[^()\n]{1,40}\)",  # Ray
     r"\d{4}-\d\d-\d\d[t ][\d:.,+]{5,24}z?",
     r"(?:- [\w.]{1,40} - )?(?:info|warning|error|debug)(?::[\w.]{1,40}:|:| +-| +\|)",
-    r"(?:(?:[a-z][\w.-]{0,62})?\d|localhost)(?::(?= )| +\|)",  # Slurm, pdsh, Docker Compose
+    r"\d{1,6}:(?= )",  # Slurm
+    r"(?:(?:[a-z][\w.-]{0,62})?\d|localhost)(?::(?= )| +\|)",  # pdsh, Docker Compose
     r"[\w.-]{1,63} +\|(?! *-?(?:nan|inf)\b)",  # A named container, but not a table's row.
     r"e(?=  )",  # pytest
     r"[|>#%]",
 ]
+PREFIX = "|".join(_PREFIXES)
+COLOURS = [
+    r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[)\[[0-9;?]{0,20}[a-zA-Z]",
+    r"\[[0-9;]{1,20}m",  # One that lost its escape character.
+]
+ESCAPED_NEWLINE = r"\\n(?![a-z_]{1,30}[\\.])"  # From JSON, but not in a Windows path.
 # Applied in order, to lower-case ASCII.
 REWRITES = [
-    (r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[)\[[0-9;?]{0,20}[a-z]", ""),
-    (r"\[[0-9;]{1,20}m", ""),  # A colour code that lost its escape character.
-    (r"\\n(?![a-z_]{1,30}[\\.])", "\n"),  # From JSON, but not in a Windows path.
+    *((colour, "") for colour in COLOURS),
+    (ESCAPED_NEWLINE, "\n"),
     (r"&(?:quot|apos|#\d{2,3}|#x27);", ""),
-    (rf"\n(?:[ \"]*(?:{'|'.join(_PREFIXES)})){{1,6}}", "\n"),
+    (rf"\n(?:[ \"]*(?:{PREFIX})){{1,6}}", "\n"),
     # IPython and Rich print the numbered source around a frame, with messages never raised.
     (
         r"\n *\d{1,5} [ |%]*(?:f?[\"']|raise |warnings\.warn|assert [^\n\"]{0,200}\")[^\n]*",
@@ -39,10 +45,16 @@ REWRITES = [
     # Spaces are about to go, so mark the two words that are often the start of others.
     (r"nan(?<![a-z_]nan)s?(?![a-z_])", "<nan>"),
     (r"inf(?<![a-z_]inf)(?![a-z_])", "<inf>"),
+    # All that a shell says of signal 9.
+    (r"\n(?:[^\n]{0,200}: line \d+: +\d+ )?killed(?= *\n| *$| {2}| python)", "\n<killed>"),
     (r'\\"', ""),
     (r"\\+", "/"),
 ]
 DROPPED = " \n\x1b\"'`^~*"
+# "No GradScaler was used" is no sign of a scaler, and nor is our own advice about one.
+DENIAL = r"\b(?:no[ -][a-z]|not |never |without |disabled\b|disabling |badgrad )|n't "
+CLAUSE_END = r"[\n,;]|\. "
+OWN_REPORT = "badgrad watch, after "
 
 _REWRITES = [(re.compile(pattern), replacement) for pattern, replacement in REWRITES]
 _KEPT = {byte: chr(byte).lower() for byte in [10, 27, *range(32, 127)]} | {13: "\n"}
@@ -51,11 +63,28 @@ _ASCII = "".join(_KEPT.get(byte, " ") for byte in range(256)).encode()
 
 def tighten(raw: bytes) -> str:
     """Lower case, with no colours, line prefixes, quotes or white space."""
+    return squeeze(simplify(raw))
+
+
+def simplify(raw: bytes) -> str:
     # Dropping NUL makes UTF-16 readable.
     text = "\n" + raw.translate(_ASCII, b"\0").decode()
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
-    return text.encode().translate(None, DROPPED.encode()).decode()
+    return text
+
+
+def squeeze(simplified: str) -> str:
+    return simplified.encode().translate(None, DROPPED.encode()).decode()
+
+
+def affirmed(simplified: str) -> str:
+    """What the log says of the run, without what it denies."""
+    denies = re.compile(DENIAL).search
+    if not denies(simplified):
+        return simplified
+    parts = re.split(f"({CLAUSE_END})", simplified)
+    return "".join(part for part in parts if not denies(part))
 
 
 def wording_pattern(wording: str) -> str:
@@ -68,7 +97,7 @@ def wording_pattern(wording: str) -> str:
     return ".{0,200}?".join("[^a-z]{0,60}".join(phrase) for phrase in phrases if phrase)
 
 
-def tightened_pieces(log: BinaryIO) -> Iterator[str]:
+def pieces(log: BinaryIO) -> Iterator[bytes]:
     rest = b""
     while chunk := log.read(CHUNK):
         data = rest + chunk
@@ -76,5 +105,5 @@ def tightened_pieces(log: BinaryIO) -> Iterator[str]:
         cut = max(data.rfind(b"\n", len(rest)), data.rfind(b"\r", len(rest))) + 1
         cut = cut or (len(data) if len(data) >= CHUNK else 0)
         rest = data[cut:]
-        yield tighten(data[:cut])
-    yield tighten(rest)
+        yield data[:cut]
+    yield rest

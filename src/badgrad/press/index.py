@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from mdit_py_plugins.anchors.index import slugify
+
 from badgrad.catalogue.book import Book, Chapter
 from badgrad.catalogue.errors import Cause, Error, read_catalogue
 from badgrad.press.evidence import read_record, state
@@ -93,9 +95,12 @@ def _error(error: Error, chapters: Mapping[str, Chapter]) -> str:
     def item(cause: Cause) -> str:
         page = chapters.get(cause.chapter or cause.source)
         address = f"{page.path.parent.name}/{page.path.name}" if page else cause.source
+        address += f"#{slugify(cause.section)}" if cause.section else ""
         if cause.chapter:
-            return f"1. [{cause.says}]({address})\\\n   *Test:* {cause.test}"
-        return f"1. {cause.says} ([Source]({address}))\\\n   *Test:* {cause.test}"
+            says = f"[{cause.says}]({address})"
+        else:
+            says = f"{cause.says} ([Source]({address}))" if address else cause.says
+        return f"1. {says}\\\n   *Test:* {cause.test}\\\n   *If so:* {cause.fix}"
 
     wordings = "\n".join(["```text", *error.wordings, "```"])
     causes = "\n".join(map(item, error.causes))

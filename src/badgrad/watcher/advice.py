@@ -21,8 +21,8 @@ def causes(log: str) -> list[tuple[str, str, bool]]:
     from badgrad.catalogue.diagnosis import diagnose
     from badgrad.catalogue.errors import read_catalogue
 
-    diagnosis = diagnose(read_catalogue(Book.find()), io.BytesIO(log.encode(errors="replace")))
-    found = () if diagnosis.note else diagnosis.findings[:1]
+    logs = [("", io.BytesIO(log.encode(errors="replace")))]
+    found = diagnose(read_catalogue(Book.find()), logs).findings[:1]
     return [(c.cause.says, c.cause.chapter, c.certain) for f in found for c in f.candidates]
 
 

@@ -1,0 +1,25 @@
+# Runs that were stopped from outside
+
+errors:
+  interrupted:
+    called: an interruption from the keyboard
+    kind: aftermath
+    wordings: [KeyboardInterrupt]
+    causes:
+      - says: Someone pressed Ctrl-C. The traceback shows where the run was, and is no fault in itself.
+        test: If you stopped it because it hung, run it under `badgrad watch --stall 60`, which says where
+          each process waits.
+        fix: If it was only slow, start it again.
+      - chapter: mismatched-collectives
+        needs: [ranks-apart]
+        test: Compare the last line of your code in each rank's traceback.
+  job-cancelled:
+    called: a job that its scheduler ended
+    kind: aftermath
+    wordings: [CANCELLED AT ... DUE TO TIME LIMIT, CANCELLED AT ... DUE TO PREEMPTION]
+    causes:
+      - says: Slurm ended the job, because its time ran out or another job took its place.
+        test: Compare the time of the last logged step with that of this line. A long gap means that the
+          run hung first.
+        fix: Save often enough to resume, or ask for more time. For a hang, run it under
+          `badgrad watch --stall 60`.

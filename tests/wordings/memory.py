@@ -1,0 +1,67 @@
+"""The numbers of an out-of-memory message, and the other signs of book/errors/memory.yml."""
+
+RAISED = {}
+ELSEWHERE = {}
+
+
+def card(request, free, allocated, unused):
+    return (
+        f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {request}. GPU 0 has a "
+        f"total capacity of 79.10 GiB of which {free} is free. Process 71 has 78.00 GiB memory "
+        f"in use. Of the allocated memory {allocated} is allocated by PyTorch, and {unused} is "
+        "reserved by PyTorch but unallocated."
+    )
+
+
+def old_card(request, free, allocated, reserved):
+    return (
+        f"RuntimeError: CUDA out of memory. Tried to allocate {request} (GPU 0; 23.65 GiB total "
+        f"capacity; {allocated} already allocated; {free} free; {reserved} reserved in total by "
+        "PyTorch)"
+    )
+
+
+def frame(function, source="run()"):
+    return f'  File "/env/site-packages/library.py", line 7, in {function}\n    {source}\n'
+
+
+FULL = card("512.00 MiB", "100.00 MiB", "77.50 GiB", "600.00 MiB")
+HUGE = card("74.19 GiB", "60.00 GiB", "17.00 GiB", "1.00 GiB")
+SHARED = card("20.00 MiB", "0 bytes", "9.00 GiB", "100.00 MiB")
+HOST = (
+    "RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate {} bytes"
+)
+LOGS = {
+    FULL: "The card is full",
+    HUGE: "One tensor is too large",
+    SHARED: "Something else holds",
+    card("2.00 GiB", "1.00 GiB", "58.00 GiB", "19.00 GiB"): "There is enough unused",
+    # What is unused would not be enough, even in one piece.
+    card("7.00 GiB", "1.00 GiB", "75.00 GiB", "2.00 GiB"): "The card is full",
+    old_card("2.00 MiB", "2.56 MiB", "12.35 GiB", "22.33 GiB"): "There is enough unused",
+    old_card("2.00 MiB", "1.00 MiB", "22.10 GiB", "22.33 GiB"): "The card is full",
+    old_card("2.00 MiB", "1.00 MiB", "2.10 GiB", "2.33 GiB"): "Something else holds",
+    old_card("1024.00 GiB", "20.00 GiB", "2.10 GiB", "2.33 GiB"): "One tensor is too large",
+    # The numbers are those of the error that ended the run.
+    f"{SHARED}\n" + "skipped; loss 2.5\n" * 3 + HUGE: "One tensor is too large",
+    frame("evaluate") + frame("nested_concat") + FULL: "Evaluation keeps",
+    frame("from_pretrained") + FULL: "The weights do not fit",
+    frame("_multi_tensor_adam") + FULL: "The optimizer's state",
+    frame("forward", "loss = F.cross_entropy(logits, labels)")
+    + card("9.00 GiB", "2.00 GiB", "75.00 GiB", "1.00 GiB"): "One tensor is too large",
+    "vllm asleep\nRuntimeError: CUDA Error: out of memory": "The inference engine",
+    " 41%|####  | 820/2000 [1:02<1:30, 4.5s/it]\nCUDA out of memory. Tried to allocate 2 MiB": (
+        "Memory grows"
+    ),
+    HOST.format(2**40): "One tensor or array",
+    frame("from_pretrained") + HOST.format(2**20): "The model or the data",
+    "Loading checkpoint shards\nKilled\n": "The model or the data",
+    "step 900 loss 2.5\nrun.sh: line 4:  8123 Killed       python train.py": "Main memory grows",
+    "offload_optimizer=True\ntrain.py exits with return code = -9": "Offloaded weights",
+    "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error.": (
+        "The loader's workers ran out of shared"
+    ),
+    "RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.": (
+        "The loader's workers filled"
+    ),
+}

@@ -1,0 +1,13 @@
+"""The wordings of book/errors/stops.yml."""
+
+RAISED = {}
+ELSEWHERE = {
+    "Slurm prints it": ["CANCELLED AT"],
+    "it is the name of Python's own exception": ["KeyboardInterrupt"],
+}
+LOGS = {
+    '  File "train.py", line 3, in <module>\nKeyboardInterrupt': "Someone pressed",
+    "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02T03:04:05 DUE TO TIME LIMIT ***": (
+        "Slurm ended"
+    ),
+}
