@@ -70,9 +70,10 @@ signs:
 errors:
   out-of-memory:
     called: an allocation on the card that failed
+    yields_to: [absurd-allocation]
     wordings: [CUDA out of memory. Tried to allocate]
-    patterns: ['(cuda|hip|xpu|npu|mps backend)(error:?)? out of memory(?!\.tried to allocate more than)',
-      'outofmemoryerror:(?!task was killed|out of resource|cuda out of memory)',
+    patterns: ['(cuda|hip|xpu|npu|mps backend)(error:?)? out of memory',
+      'outofmemoryerror:(?!task was killed|out of resource)',
       cublas_status_alloc_failed, 'triton error\[cuda\]:out of memory']
     causes:
       - chapter: oom-at-the-peak

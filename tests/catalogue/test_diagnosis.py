@@ -80,9 +80,9 @@ def test_every_wording_finds_its_error_and_every_header_is_catalogued():
 
 
 def test_no_signs_rule_out_every_cause_of_a_crash():
-    for error in (error for error in CATALOGUE.errors if error.kind != "warning"):
+    for error in (error for error in CATALOGUE.errors if error.kind in ("error", "aftermath")):
         # More of the signs that a cause needs can only bring more causes.
-        signs = {sign for cause in error.causes for sign in cause.unless}
+        signs = {sign for cause in error.causes for sign in cause.unless} - {*error.yields_to}
         for choice in itertools.product(*([None, sign] for sign in signs)):
             seen = set(choice)
             assert any(

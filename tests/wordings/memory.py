@@ -53,6 +53,7 @@ LOGS = {
     " 41%|####  | 820/2000 [1:02<1:30, 4.5s/it]\nCUDA out of memory. Tried to allocate 2 MiB": (
         "Memory grows"
     ),
+    "CUDA out of memory. Tried to allocate more than 1EB memory": "No tensor is this large",
     HOST.format(2**40): "One tensor or array",
     frame("from_pretrained") + HOST.format(2**20): "The model or the data",
     "Loading checkpoint shards\nKilled\n": "The model or the data",

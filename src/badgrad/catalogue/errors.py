@@ -70,6 +70,7 @@ class Error:
     kind: Kind = "error"
     called: str = ""
     recovery: Patterns = ()
+    yields_to: Sequence[str] = ()
 
     @property
     def messages(self) -> list[str]:
@@ -115,7 +116,12 @@ def _completed(name: str, error: Error, chapters: Mapping[str, Chapter]) -> Erro
     if error.patterns and not error.called:
         raise BookError(f"The error {name} has patterns, so it needs called to name them.")
     patterns = [*map(wording_pattern, error.wordings), *error.patterns]
-    causes = [_with_its_chapter(name, cause, chapters) for cause in error.causes]
+    causes = [
+        replace(
+            _with_its_chapter(name, cause, chapters), unless=[*cause.unless, *error.yields_to]
+        )
+        for cause in error.causes
+    ]
     return replace(error, name=name, patterns=patterns, causes=causes)
 
 
