@@ -1,0 +1,30 @@
+"""What raises the messages of book/errors/devices.yml, and short logs for its signs."""
+
+from torch import ones
+
+meta = ones(2, device="meta")
+APART = "Expected all tensors to be on the same device, but found at least two devices, {}!"
+ON_THE_CPU, TWO_GPUS = APART.format("cuda:0 and cpu"), APART.format("cuda:1 and cuda:0")
+
+RAISED = {
+    "Tensor.item() cannot": lambda: meta.sum().item(),
+    "device type tensor to numpy": meta.numpy,
+}
+ELSEWHERE = {
+    "only CUDA raises it": [
+        "indices should be either",
+        "Calculated loss must",
+        "You can't move a model",
+    ]
+}
+LOGS = {
+    ON_THE_CPU: "A tensor was made without",
+    f'File "accelerate/hooks.py"\n{TWO_GPUS}': "The model's layers",
+    f"Caught RuntimeError in replica 1 on device 1\n{TWO_GPUS}": "Code names one GPU",
+    f"fsdp_offload_params: true\n{ON_THE_CPU}": "Weights are offloaded",
+    f'File "torch/distributed/fsdp/_runtime_utils.py"\n{ON_THE_CPU}': "Weights are offloaded",
+    "Expected object of device type cuda but got device type cpu": "A tensor was made without",
+    "Unhandled FakeTensor Device Propagation for aten.mm.default": "A tensor was made without",
+    "Input and hidden tensors are not at the same device": "A tensor was made without",
+    "weight is on the meta device, we need a `value` to put in on 0.": "The model did not fit",
+}

@@ -1,0 +1,38 @@
+"""What raises the messages of book/errors/shapes.yml, and short logs for its signs."""
+
+import torch
+from torch import ones
+
+
+def jagged():
+    return torch.nested.nested_tensor([ones(2, 2), ones(3, 2)], layout=torch.jagged)
+
+
+RAISED = {
+    "Attempting to broadcast": lambda: torch.broadcast_shapes((2,), (3,)),
+    "output with shape": lambda: ones(1).add_(ones(2)),
+    "The shape of the mask": lambda: ones(2)[ones(3).bool()],
+    "value tensor of shape": lambda: ones(3, 2).index_put_((torch.arange(2),), ones(3, 2)),
+    "does not broadcast with": lambda: torch.einsum("ij,jk", ones(2, 3), ones(2, 3)),
+    "Size does not match at": lambda: ones(2, 2).gather(1, ones(3, 1).long()),
+    "Expected size for first two": lambda: torch.bmm(ones(1, 2, 3), ones(1, 2, 3)),
+    "don't multiply up": lambda: ones(4).unflatten(0, (3, 2)),
+    "Sizes of tensors must": lambda: torch.cat([ones(2, 2), ones(2, 3)]),
+    "split_with_sizes expects": lambda: ones(4).split([1, 2]),
+    "cannot call binary": lambda: jagged() + jagged(),
+}
+ELSEWHERE = {}
+LOGS = {
+    "RuntimeError: The size of tensor a (91) must match the": "Logits, labels and masks",
+    "einsum(): operands do not broadcast with remapped shapes": "Logits, labels and masks",
+    "ValueError: Attention weights should be of size (1, 2)": "Logits, labels and masks",
+    "indexing tensors could not be broadcast together with shapes": "Logits, labels and masks",
+    "linear(): input and weight.T shapes cannot be multiplied": "The layer was built",
+    "RuntimeError: size mismatch, m1: [4 x 400], m2: [256 x 10]": "The layer was built",
+    "RuntimeError: mat1 dim 1 must match mat2 dim 0": "The layer was built",
+    "RuntimeError: a and b must have same reduction dim": "The layer was built",
+    "Shape mismatch, can't divide axis of length 30 in chunks of 4": "The reshape uses",
+    "einops.EinopsError: Shape mismatch, 30 != 32": "The reshape uses",
+    "Internal error: NestedTensorImpl doesn't support sizes.": "One path returns",
+    'File "padding.py", line 131, in no_padding_2_padding\nAssertionError': "One path returns",
+}
