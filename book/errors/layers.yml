@@ -10,9 +10,6 @@ signs:
   several-losses:
     says: a tensor of 2 to 8 elements
     near: ['tensor with[2-8]elements cannot']
-  flattening-weights:
-    says: weights that are being joined into one buffer
-    near: [flatten_dense_tensors]
 errors:
   batch-of-one:
     wordings:
@@ -164,6 +161,7 @@ errors:
           `torch.stack`.
   empty-tensor:
     called: an op on an empty tensor
+    yields_to: [zero-nothing-to-flatten]
     wordings:
       - cannot reshape tensor of 0 elements into shape
       - Expected reduction dim to be specified for input.numel() == 0
@@ -173,10 +171,6 @@ errors:
       - Length of all samples has to be greater than 0
     patterns: ['cannot perform reduction function [a-z]{3,6} on tensor with no elements']
     causes:
-      - says: One of the optimizer's groups has no trainable weights, so there is nothing to flatten.
-        needs: [flattening-weights]
-        test: Print how many weights in each group have `requires_grad`.
-        fix: Leave empty groups out when you build the optimizer.
       - says: A mask or a filter selected nothing in this batch. No sample has a label or a box, no
           token is left in the answer, or an expert got no tokens.
         source: https://github.com/mxin262/SwinTextSpotter/issues/57

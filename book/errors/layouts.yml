@@ -3,6 +3,7 @@
 errors:
   not-contiguous:
     called: a tensor that is not contiguous
+    yields_to: [collective-not-contiguous]
     wordings:
       - view size is not compatible with input tensor's size and stride
       - Expected input.is_contiguous() to be true, but got false

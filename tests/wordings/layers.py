@@ -55,7 +55,6 @@ RAISED = {
 }
 ELSEWHERE = {}
 LOGS = {
-    "in flatten_dense_tensors\nexpected a non-empty list of Tensors": "One of the optimizer",
     "ValueError: num_channels (3) must be divisible by num_groups (2)": "A layer's width",
     CONV.format("2, 1, 64, 64") + "but got 1 channels instead": "The images have",
     CONV.format("2, 64, 64, 3") + "but got 64 channels instead": "The dimensions are",
