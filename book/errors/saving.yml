@@ -1,0 +1,267 @@
+# Saving, loading and resuming
+
+signs:
+  wrapper-prefix:
+    says: keys with a wrapper's prefix
+    near: ['in state_dict:(module|_orig_mod|base_model)\.']
+  saved-in-pieces:
+    says: a weight that is empty or flat on one side
+    near: ['torch\.size\(\[0\]\)', 'shape torch\.size\(\[\d+\]\)from[a-z,]{1,50}\.size\(\[\d+,',
+      ',\d+\]\)from[a-z,]{1,50}\.size\(\[\d+\]']
+  head-differs:
+    says: a mismatch in an embedding or a head
+    near: ['size mismatch for[\w.]{0,80}(embed_tokens|word_embeddings|wte|head|classifier|fc|score)\.']
+  optimizer-key:
+    says: a missing key of the optimizer's
+    near: ['missing key in checkpoint state_dict:[\w.]{0,40}optim']
+  shared-memory-full:
+    says: a file in shared memory
+    near: ['file</torch_', 'shared memory\(shm\)', '/dev/shm']
+  windows-file-lock:
+    says: Windows refusing a file that is in use
+    near: ['code:1224', 'os error 1224', 'winerror(32|1224)']
+
+errors:
+  state-keys:
+    wordings:
+      - 'Error(s) in loading state_dict for ... Missing key(s) in state_dict'
+      - 'Error(s) in loading state_dict for ... Unexpected key(s) in state_dict'
+    causes:
+      - says: The weights were saved inside a wrapper, such as DDP, `torch.compile` or peft, and are
+          loaded outside it, or the reverse. So every name differs by a prefix.
+        for: [wrapper-prefix]
+        test: Print the first few keys of the file and of `model.state_dict()`, side by side.
+        fix: Save and load the unwrapped model, or strip the prefix from the keys. If the file has a key
+          such as `state_dict`, load what is under it.
+      - says: The model is built otherwise than the one that was saved, with other options or by a
+          release that names its layers and buffers differently.
+        test: List the keys that only one side has, and compare the two runs' configs and versions.
+        fix: Build the model with the saved config, or rename the keys. `strict=False` hides the error,
+          but leaves the missing weights at their initial values.
+      - says: The file holds only a part of the model on purpose, such as adapters, the trainable weights
+          or one of two tied weights.
+        test: See whether all the missing keys are frozen or tied weights.
+        fix: Load the base model first, and then the part with `strict=False`, or with
+          `PeftModel.from_pretrained`. Check that no key is unexpected.
+  state-sizes:
+    called: a saved weight of another size than the model's
+    wordings:
+      - 'size mismatch for ... copying a param with shape'
+      - You set `ignore_mismatched_sizes` to `False`, thus raising an error
+      - Size mismatch between saved ... and current
+    patterns: ['valueerror:trying to set a tensor of shape']
+    causes:
+      - says: The model's config and the checkpoint's differ, as in width, adapter rank or model variant.
+        test: Find the option that gives each of the two shapes in the message.
+        fix: Build the model from the config that was saved with the checkpoint.
+      - says: The number of tokens or classes changed, so the embedding or the head has another size.
+        for: [head-differs]
+        unless: [saved-in-pieces]
+        test: Compare the two first dimensions with `len(tokenizer)` or your number of classes.
+        fix: Call `resize_token_embeddings` as the first run did, before loading. For a new head, drop its
+          keys, or pass `ignore_mismatched_sizes=True`.
+      - says: The weights were sharded when they were saved or loaded, as under ZeRO-3 or FSDP, so one
+          side has only a piece or a placeholder.
+        source: https://github.com/Lightning-AI/pytorch-lightning/issues/7282
+        for: [saved-in-pieces]
+        test: See whether one shape is empty, flat, or the other one divided by the number of ranks.
+        fix: Save and load through the engine, on every rank, or gather the whole weights first. For ZeRO,
+          `zero_to_fp32.py` in the checkpoint's folder does that.
+  sharded-checkpoint-key:
+    wordings: ['Missing key in checkpoint state_dict']
+    causes:
+      - says: The model or the trainer now asks for a key that the saved run did not have, after a change
+          of version, options or wrapping.
+        test: Look for the key in `FileSystemReader(path).read_metadata().state_dict_metadata`.
+        fix: Resume with the code and options that saved it, or leave that key out of what you load. Use
+          `get_state_dict`, whose names do not depend on wrappers.
+      - says: A weight never got a gradient, so the optimizer saved no state for it, but the loader
+          expects state for every weight.
+        source: https://github.com/PrimeIntellect-ai/prime-rl/pull/3399
+        needs: [optimizer-key]
+        test: See whether the key belongs to an unused part, such as a vision tower in a run on text.
+        fix: Freeze that part, or load only the optimizer with
+          `DefaultLoadPlanner(allow_partial_load=True)`.
+  weights-only:
+    wordings: ['UnpicklingError: Weights only load failed']
+    causes:
+      - says: Since torch 2.6, `torch.load` accepts only tensors and plain values by default, and this
+          file also holds objects, such as a config or NumPy's random state.
+        source: https://github.com/axolotl-ai-cloud/axolotl/issues/2610
+        test: The message names the class that it refused, after "Unsupported global".
+        fix: Allow that class with `torch.serialization.add_safe_globals`, or upgrade the library that
+          loads it. Pass `weights_only=False` only for a file that you trust, since it can run code.
+      - says: The file is not a torch checkpoint, but a safetensors file, a Git LFS pointer or a web page.
+        test: See whether the message says "Unsupported operand", and run `head -c 200` on the file.
+        fix: Fetch the real file, or load it with `safetensors.torch.load_file`.
+  torch-too-old-to-load:
+    wordings: [to upgrade torch to at least v2.6 in order to use the function]
+    causes:
+      - says: transformers refuses to unpickle a `.bin` file or an optimizer's state on a torch before
+          2.6, whose safe loading has a security flaw.
+        test: Print `torch.__version__`.
+        fix: Upgrade torch to 2.6 or later, or load weights that are stored as safetensors.
+  damaged-checkpoint:
+    called: a checkpoint file that cannot be read
+    wordings:
+      - PytorchStreamReader failed reading
+      - Error while deserializing header
+      - "UnpicklingError: invalid load key"
+    patterns:
+      - 'serialization\.py(?:(?!,line\d).){0,20},line\d+(?:(?!,line\d).){0,200}eoferror:'
+      - 'pytorchstreamreader failed locating file'
+    causes:
+      - says: The file is cut short. The job was stopped or the disk filled during the save, or a
+          download did not finish.
+        test: Compare its size with that of an earlier checkpoint, or of the original.
+        fix: Resume from the checkpoint before it, or fetch it again. Save to a temporary name, and then
+          rename.
+      - says: Several ranks wrote the same file, or one read it while another was still writing.
+        test: See whether every rank reaches the save, and whether the file loads once the job has ended.
+        fix: Write an unsharded file from rank 0 only, and call `dist.barrier()` before any rank reads it.
+      - says: The file is not in the format that is being read, or is a Git LFS pointer or an empty
+          state dict.
+        test: Look at its size, and run `head -c 200` on it.
+        fix: Run `git lfs pull`, or use the loader for its format. If it is empty, remove any override of
+          the model's `state_dict`.
+  disk-full:
+    called: a write that failed
+    wordings:
+      - PytorchStreamWriter failed writing file
+      - "OSError: [Errno 28] No space left on device"
+      - "OSError: [Errno 122] Disk quota exceeded"
+    patterns: ['inline_container\.cc:\d+\]\.unexpected pos', 'safetensorerror:error while serializing']
+    causes:
+      - says: The disk or your quota is full, often of old checkpoints, or of a cache in your home folder
+          or in `/tmp`.
+        source: https://github.com/pytorch/pytorch/issues/10577
+        test: Run `df -h`, `df -i` and `quota` for the folder that was being written.
+        fix: Free space, and keep fewer checkpoints, as with `save_total_limit`. Point `HF_HOME` and
+          `TMPDIR` at a larger disk. Delete the half-written checkpoint before you resume.
+      - says: A network or mounted file system failed during the write, or limits the size of a file.
+        test: Save the same state to a local disk.
+        fix: Save locally, and copy the file afterwards.
+      - says: The folder that is full is shared memory, through which a loader's workers pass batches.
+        needs: [shared-memory-full]
+        test: Run `df -h /dev/shm` during training.
+        fix: Start the container with a larger `--shm-size`, or use fewer workers.
+      - says: On Windows, the file that is being overwritten is still open, since the model was loaded
+          from it.
+        source: https://github.com/huggingface/transformers/issues/37713
+        needs: [windows-file-lock]
+        test: See whether you save to the path that you loaded.
+        fix: Save under another name.
+  checkpoint-race:
+    called: a checkpoint's folder that another rank changed
+    wordings: ['Directory not empty: ...checkpoint-']
+    patterns:
+      - 'no such file or directory:[\w/.:-]{0,200}tmp-checkpoint-'
+      - 'fileexistserror:\[errno17\]file exists:[\w/.:-]{0,200}(checkpoint|ckpt|step_?\d)'
+    causes:
+      - says: Several ranks create, rename or delete the same checkpoint folder at once, often on a shared
+          file system.
+        source: https://github.com/huggingface/transformers/issues/27925
+        test: See whether only some ranks fail, and whether one process saves without the error.
+        fix: Let global rank 0 alone change folders, with a barrier after it. With `Trainer`, upgrade
+          transformers, and leave `save_on_each_node` off on a shared disk.
+      - says: An earlier run left a checkpoint with the same name.
+        test: Look at the folder's date.
+        fix: Use a new output folder, or resume from that checkpoint.
+  no-checkpoint-found:
+    wordings:
+      - "ValueError: Can't find a valid checkpoint at"
+      - No valid checkpoint found in output directory
+    causes:
+      - says: The path is not one step's checkpoint folder, or the run has not saved one yet.
+        test: List the folder. It should hold the weights and `trainer_state.json`.
+        fix: Pass the `checkpoint-N` folder itself. On a first run, leave `resume_from_checkpoint` unset.
+      - says: The checkpoint has only weights or adapters, or was saved with another engine than this
+          run uses, or on another node's disk.
+        test: On each node, look for `optimizer.pt`, or for DeepSpeed's `global_step` folder.
+        fix: Resume with the same engine, from a shared disk, and save without `save_only_model`. Or load
+          the weights alone, and start a new run.
+  shared-tensors:
+    wordings:
+      - Some tensors share memory, this will lead to duplicate memory on disk
+      - The weights trying to be saved contained shared tensors
+    causes:
+      - says: Two names in the state dict are one tensor, as with tied embeddings or a layer that is
+          registered twice, and safetensors cannot store that.
+        test: The message lists the names. Check that they are meant to be tied.
+        fix: Save with `safetensors.torch.save_model` or `torch.save`. In a transformers model, declare
+          the tie in `_tied_weights_keys`.
+  save-not-contiguous:
+    wordings: [You are trying to save a non contiguous tensor]
+    causes:
+      - says: A weight is a transposed view, or is in channels-last layout, and safetensors stores only
+          contiguous tensors.
+        source: https://github.com/ThilinaRajapakse/simpletransformers/issues/1582
+        test: List the weights for which `is_contiguous()` is false.
+        fix: Call `.contiguous()` on each value of the state dict before you save it.
+  not-json:
+    wordings: ['TypeError: Object of type ... is not JSON serializable']
+    causes:
+      - says: A logged metric, such as the gradient norm, is a tensor or a NumPy number, and the
+          trainer's state is saved as JSON.
+        test: Print the type of each value that is logged, as in `trainer.state.log_history`.
+        fix: Log `float(value)`. If the trainer logs the value itself, upgrade it.
+      - says: An object such as a dtype, a set or another config was stored in a config that is saved.
+        test: Look for the type that the message names among the config's values.
+        fix: Store a string, a list or a dict instead.
+  generation-config-invalid:
+    called: a generation config that cannot be saved
+    wordings: ['ValueError: GenerationConfig is invalid']
+    patterns: ['valueerror:the generation config instance is invalid']
+    causes:
+      - says: The model's generation config sets sampling options while `do_sample` is off. Loading only
+          warns of this, but saving refuses it.
+        test: Call `model.generation_config.save_pretrained` on a scratch folder, before training.
+        fix: Set `model.generation_config.do_sample = True`, or reset the options that the message names.
+  load-on-absent-device:
+    wordings: [Attempting to deserialize object on]
+    causes:
+      - says: The file's tensors were saved on a GPU that this process cannot see.
+        test: Print `torch.cuda.device_count()` in the failing process.
+        fix: Pass `map_location="cpu"` to `torch.load`. If you expected a GPU, check the driver and
+          `CUDA_VISIBLE_DEVICES`.
+  random-state-moved:
+    wordings: [RNG state must be a torch.ByteTensor]
+    causes:
+      - says: "`map_location` moved the saved random state to the GPU, but it must be a byte tensor on the
+          CPU."
+        test: Print the state's device and dtype before it is set.
+        fix: Load with `map_location="cpu"`, or call `.cpu()` on the state.
+  weight-name-unknown:
+    called: a weight's name that the other side does not have
+    wordings: ["ValueError: There is no module or parameter named"]
+    patterns: ['keyerror:[\w.]{1,150}\.(weight|bias|lora_[ab]|gate_up_proj|down_proj)']
+    causes:
+      - says: The two sides name the weights differently, as a trainer and a rollout engine or a converter
+          do when their releases, or their classes for this model, do not match.
+        source: https://github.com/alibaba/ROLL/pull/500
+        test: Print the names on both sides, and look for an extra level, such as `language_model`, or for
+          fused and separate projections.
+        fix: Install versions of transformers and the engine that the trainer supports together, or map
+          the names before loading.
+      - says: Adapters, quantization or a wrapper changed the names on one side, with a part such as
+          `base_layer`, `_orig_mod` or `module`.
+        test: Look for such a part in the name in the message, or in the other side's names.
+        fix: Merge the adapters or unwrap the model first, or strip that part from the names.
+      - says: The weight is tied, frozen or on another pipeline stage, so this state dict leaves it out.
+        test: See whether it is an embedding or a head, and check `tie_word_embeddings`.
+        fix: Take it from the weight to which it is tied, or skip it.
+  checkpoint-file-missing:
+    called: a checkpoint that lacks a file
+    wordings: ["OSError: Error no file named", "OSError: ... does not appear to have a file named"]
+    patterns:
+      - "filenotfounderror:\\[errno2\\]no such file or directory:(?!.{0,200}tmp-checkpoint)\
+        [\\w/.:-]{0,200}(trainer_state\\.json|optimizer\\.(pt|bin)|_states\\.pt|/\\.metadata\
+        |pytorch_model\\.bin)"
+    causes:
+      - says: The folder holds another kind of checkpoint than the loader expects, such as adapters alone
+          or an engine's shards, or the path is one level off.
+        test: List the folder, and compare it with the name in the message.
+        fix: Load adapters with `PeftModel.from_pretrained`, and merge shards into whole weights first.
+      - says: The save was cut short, or each node wrote its part to its own disk.
+        test: Compare the folder with an earlier checkpoint's, on every node.
+        fix: Resume from the last complete checkpoint, and save to a disk that all nodes share.

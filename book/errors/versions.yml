@@ -1,0 +1,346 @@
+# Python's own errors, as they appear when two libraries, or a library and a script, are out of step
+
+signs:
+  patching-library:
+    says: code that patches a library
+    near: ['/unsloth[a-z_]{0,20}/[\w/.]{1,80}\.py', '/liger_kernel/transformers/', 'monkey_?patch',
+      'patch(?<!dispatch)(es|er|ing)?(\.py|/)', 'lce_forward']
+  downloaded-model-code:
+    says: model code that came with the checkpoint
+    near: [transformers_modules/]
+  trainer-hook:
+    says: a method that a trainer or a library calls
+    near: ['typeerror:[\w.]{0,60}(compute_loss|get_batch_samples|_train_sampler|_epoch_end)\(\)',
+      'typeerror:[\w.]{0,60}(training|prediction|validation|optimizer)_step\(\)',
+      'typeerror:[\w.]{0,60}(trainer\.log|_save_checkpoint|log_save_evaluate|_checkpointing)\(\)',
+      'keyword argument(num_items_in_batch|cache_position|position_embeddings|logits_to_keep)']
+  batch-key-refused:
+    says: a usual field of a batch that forward refused
+    near: ['forward\(\)got an unexpected keyword argument(label|input_ids|token_type_ids|pixel_values)',
+      'forward\(\)got an unexpected keyword argument(attention_mask|inputs_embeds|decoder_input_ids)']
+  saved-config-refused:
+    says: a config being read from a checkpoint
+    near: ['peft/config\.py.{0,300}typeerror:', 'in from_(dict|json_file).{0,300}typeerror:']
+  config-attribute:
+    says: a config that lacks one of the text model's fields
+    near: ['config object has no attribute(hidden_size|vocab_size|num_|use_cache|max_position|pad_token)']
+  wrapper-lacks-attribute:
+    says: an attribute sought on a wrapper or a processor
+    near: ['attributeerror:(optimizedmodule|peft|lora|accelerated)\w{0,40}object has no',
+      'attributeerror:\w{0,40}(wrapper|processor)object has no']
+  module-wrapper-missing:
+    says: a missing `.module`
+    near: ['object has no attribute(module(?!s|_)|no_sync)']
+  python-number:
+    says: a Python number in the place of a tensor
+    near: ['attributeerror:(int|float)object has no']
+  python-container:
+    says: a list or a dict being moved to a device
+    near: ['attributeerror:(list|dict|str|tuple)object has no attribute(to(?!list|kenize)|cuda)']
+  logits-read:
+    says: logits on the failing line
+    near: ['logits(?!=|_)(?:(?!,line\d).){0,120}(type|attribute)error:[^:]{0,60}nonetype']
+  gradient-read:
+    says: a `.grad` on the failing line
+    near: ['\.grad(?!ient|_)(?:(?!,line\d).){0,80}(type|attribute)error:.{0,80}nonetype']
+  cache-read:
+    says: the key-value cache being read on the failing line
+    near: ['past_key_values?[\[.](?:(?!,line\d).){0,60}(type|attribute)error:nonetype']
+  none-called:
+    says: a call of something that is None
+    near: [nonetype object is not callable]
+  in-dataset:
+    says: a failure while fetching a batch
+    near: ['_utils/fetch\.py', 'in dataloader worker process']
+  shape-unpacked:
+    says: a tensor's shape being unpacked
+    near: ['\.(shape|size\(\))[\[\]:\d-]{0,8}valueerror:(too many|not enough)values']
+  batch-unpacked:
+    says: a batch being unpacked
+    near: ['(loader\w{0,10}\){0,3}:|=batch|=data)valueerror:(too many|not enough)values']
+  circular-import:
+    says: a module that is only partly imported
+    near: [partially initialized module]
+  getattr-loop:
+    says: several frames of `__getattr__` in a row
+    near: ['in __getattr__.{0,250}in __getattr__.{0,250}in __getattr__']
+
+errors:
+  call-signature:
+    called: a call whose arguments do not fit the function
+    wordings:
+      - "TypeError: ...() got an unexpected keyword argument"
+      - "TypeError: ...() got multiple values for"
+      - "TypeError: ...() missing 1 required positional argument"
+      - "TypeError: ...() takes 3 positional arguments but 4 were given"
+    patterns:
+      - 'typeerror:[\w.<>]{1,120}\(\)(missing\d+required keyword|takes(from\d+to)?\d+positional argument)'
+    causes:
+      - says: The caller was written for another release of the library, in which this function had
+          other arguments.
+        source: https://github.com/hiyouga/LlamaFactory/issues/9387
+        test: Print the function's `inspect.signature` and its package's version. Compare that version
+          with the one in the requirements of the code that calls it.
+        fix: Install the versions that the calling code asks for, or use the argument's new name. In
+          transformers, `evaluation_strategy` became `eval_strategy`, and `Trainer`'s `tokenizer` became
+          `processing_class`.
+      - says: An override, a patch or a copy of a library's function fell behind, and the library now
+          calls it with other arguments.
+        source: https://github.com/urchade/GLiNER/issues/208
+        for: [trainer-hook, patching-library, downloaded-model-code]
+        test: Find where the named function is defined, with `inspect.getsourcefile`. If that is a
+          subclass or a patch, compare its arguments with the original's in the installed library.
+        fix: Give the override the original's arguments and pass them on, or upgrade the package that
+          holds it. Do not just swallow `num_items_in_batch`, since the loss must be divided by it.
+      - says: The call is wrong in any release. An option is misspelt or meant for another class, or
+          this caller was missed when the function changed.
+        source: https://github.com/giuvecchio/matfuse/issues/5
+        test: Print the type of the object that is called, and compare this call with one that works.
+        fix: Correct the call. If the arguments come from `**config` or `**kwargs`, pass only those that
+          this function takes.
+      - says: The batch, or an adapter's wrapper, passes a field that this model's `forward` does
+          not take.
+        needs: [batch-key-refused]
+        test: Compare the batch's keys with the arguments of `forward`. With peft, check that `task_type`
+          fits the model.
+        fix: Drop the field in the collator, or load the class that has a head and takes `labels`. For a
+          model that does not read text, leave peft's `task_type` unset.
+      - says: The checkpoint's config was written by a newer release, and has a field that yours lacks.
+        needs: [saved-config-refused]
+        test: Look for the named argument in `adapter_config.json` or `config.json`.
+        fix: Upgrade the library to the release that saved the checkpoint.
+  missing-attribute:
+    called: an object that lacks an attribute
+    wordings:
+      - "AttributeError: 'DynamicCache' object has no attribute"
+      - "AttributeError: 'LlamaAttention' object has no attribute"
+      - "AttributeError: 'TrainingArguments' object has no attribute"
+    # Left out: what other entries answer, and what healthy runs print as they start or exit.
+    patterns:
+      - "attributeerror:(?<!__del__attributeerror:)(?!nonetype|\\w{0,20}dataparallelobject|messagefactory\
+        |deepspeed(cpuadam|zerooffload)|_thread|_multiprocessing|acceleratorstate\
+        |(tuple|list|dict|str|int|float)object|\\w{0,40}output\\w{0,40}object)\
+        [\\w.]{1,80}object has no attribute(?!ds_|partition_numel|ipg_index|main_grad|_unsharded_param)"
+      - 'attributeerror:(list|dict|str)object has no attribute(get|keys|items|values|pop|append|model)'
+      - 'attributeerror:type object\w{1,80}has no attribute'
+      - 'attributeerror:\w{1,60}tokenizer\w{0,10}has no attribute'
+    causes:
+      - says: A library renamed, moved or removed the attribute, and the script, patch or subclass that
+          reads it was written for another release.
+        source: https://github.com/verl-project/verl/issues/6936
+        for: [patching-library, downloaded-model-code]
+        test: See which package defines the object's class and which one reads the attribute. Compare
+          the first one's version with what the second one requires.
+        fix: Install versions that were released together, or read the attribute from its new place.
+          Model code that came with a checkpoint needs the `transformers_version` in its `config.json`.
+      - says: The object is not of the class that the code expects. It is a wrapper, such as peft's or a
+          parallel one, or a model or a processor with another layout.
+        for: [wrapper-lacks-attribute, module-wrapper-missing]
+        test: Print `type(obj)`, and for a model `print(obj)`, to see at which level the attribute is.
+        fix: Reach the inner object first, with `accelerator.unwrap_model(model)`,
+          `model.get_base_model()` or `processor.tokenizer`. Use `.module` only on a wrapped model.
+      - says: The attribute is set only under another option or later in the setup, or its name is
+          misspelt.
+        test: Search the class for the line that assigns it, and see whether that line runs with your
+          settings.
+        fix: Give it a default in `__init__`, or turn on the option that creates it.
+      - says: The config is a multimodal one, which keeps the text model's fields in `text_config`.
+        needs: [config-attribute]
+        test: Print the config, and look for the field one level down.
+        fix: Read the field from `config.get_text_config()`.
+  missing-in-module:
+    called: a module that lacks an attribute
+    wordings: ["AttributeError: module 'torch' has no attribute"]
+    patterns:
+      - 'attributeerror:(partially initialized)?module[\w.]{1,80}(from[\w/.:-]{1,200})?has no attribute'
+    causes:
+      - says: The installed release of that package is older or newer than the calling code expects.
+        test: Print the package's `__version__`, and find in its release notes when the name came or went.
+        fix: Install the version that the calling package requires, or upgrade the caller. `pip check`
+          lists the requirements that are not met.
+      - &shadowed
+        says: Python found the wrong copy of the package, such as a file of yours with the same name, or
+          the remains of another install.
+        for: [circular-import]
+        test: Print the module's `__file__` with the interpreter that runs the training.
+        fix: Rename your file, or uninstall the package and install it again. In a notebook, restart the
+          kernel after an install.
+  missing-import:
+    called: a name or a submodule that cannot be imported
+    wordings: ["ImportError: cannot import name 'AdamW' from 'transformers'"]
+    # Not after "failed to import x:", and not when training goes on: libraries print these and continue.
+    patterns:
+      - "importerror:(?<![:.;(-]importerror:)(?<!toimporterror:)(?<!withimporterror:)\
+        cannot import name(?!checkpointpolicy|create_selective)(?!.{0,1400}(loss[:=]\\d|\\dit/s|\\ds/it))"
+      - "modulenotfounderror:(?<![:.;(-]modulenotfounderror:)(?<!tomodulenotfounderror:)no module named\
+        (torch|transformers|diffusers|peft|trl|megatron|deepspeed|vllm|torchvision|pytorch_lightning)\
+        \\.[a-z_](?!.{0,1400}(loss[:=]\\d|\\dit/s|\\ds/it))"
+      - 'runtimeerror:failed to import(transformers|diffusers|trl)\.[\w.]{1,120}because of the following'
+    causes:
+      - says: The name was added, moved or removed in another release of that package than the one
+          that is installed.
+        source: https://github.com/verl-project/verl/pull/6682
+        test: The last frame shows which package asks for the name. Compare its requirements with the
+          installed version, or run `pip check`.
+        fix: Upgrade or pin the two packages together, or import the name from its new place. For
+          transformers' `AdamW`, use `torch.optim.AdamW`.
+      - *shadowed
+  undefined-in-library:
+    called: a name that is not defined inside a library
+    wordings: ["NameError: name 'Replicate' is not defined"]
+    patterns:
+      - '-packages/[\w/.-]{1,120},line\d+,in(?:(?!,line\d).){1,250}nameerror:name'
+      - 'nameerror:name(selective_scan|_?flash_|causal_conv1d|\w{1,40}_cuda is not|(amp)?_c is not)'
+      - 'unsloth_compiled_cache/[\w.]{1,80},line\d+,in(?:(?!,line\d).){1,250}nameerror:name'
+    causes:
+      - says: The library imports that name only if an optional package, or a new enough torch, is
+          there, and then uses it anyway.
+        test: Find the name's import at the top of the failing file, and run that import by itself.
+        fix: Install or upgrade what the import needs, or turn off the feature that uses it.
+      - says: A patch rewrote the library's source, and was made for another release of it.
+        for: [patching-library]
+        test: Run once without the patching package, or with the versions that it pins.
+        fix: Upgrade the patching package, and delete the code that it cached.
+  unpack-count:
+    called: a wrong number of values to unpack
+    wordings:
+      - "ValueError: too many values to unpack (expected 2)"
+      - "ValueError: not enough values to unpack (expected 3, got 2)"
+    patterns: ['typeerror:cannot unpack non-iterable(?!nonetype)']
+    causes:
+      - says: The function returns another number of values in the installed release than in the one
+          for which the caller, or a patch of it, was written.
+        source: https://github.com/HighCWu/control-lora-v2/issues/6
+        test: Read the `return` of the function that the failing line calls. Attention layers in
+          transformers, and `unpad_input` in flash-attn, have both changed theirs.
+        fix: Install the version that the caller was written for, or unpack what is returned now.
+      - says: What the function returns depends on a mode or an option, or was changed, and this caller
+          handles only one form.
+        source: https://github.com/ChrisAllenMing/GPA-detection/issues/15
+        unless: [shape-unpacked]
+        test: Print the length of the result in training and in evaluation, and read every `return`.
+        fix: Return the same values on every path, or return them by name.
+      - says: A tensor has more or fewer dimensions than the code expects. A sample kept a batch
+          dimension of its own, or a batch is packed, squeezed or flattened.
+        for: [shape-unpacked]
+        test: Print the tensor's shape on the failing line, and the shape of one sample of the dataset.
+        fix: Remove the leading 1 that `return_tensors="pt"` gives each sample, or restore the missing
+          dimension. Turn off packing if this layer expects padded rows.
+      - says: The dataset or the collator gives another number of fields than the loop takes.
+        needs: [batch-unpacked]
+        test: Print the type and the length of `next(iter(loader))`.
+        fix: Unpack the fields that the batch has. Index a dict by its keys.
+  not-a-tensor:
+    called: a tuple, a list or a number where a tensor was expected
+    wordings:
+      - "AttributeError: 'tuple' object has no attribute"
+      - must be Tensor, not tuple
+    patterns:
+      - "attributeerror:(list|dict|str|int|float)object has no attribute(to(?!kenize)|cuda|size|shape\
+        |dim|ndim|dtype|device|view|reshape|float|contiguous|detach|backward|item(?!s)|mean|logits|loss)"
+      - 'attributeerror:\w{0,40}output\w{0,40}object has no attribute'
+      - 'must be tensor,not(list|str|dict|int|float|numpy|\w{0,40}output)'
+      - 'typeerror:tuple indices must be integers or slices,not(tuple|str)'
+    causes:
+      - says: A layer or a model returns a tuple or an output object where the caller expects a tensor,
+          or the reverse. Libraries change this between releases.
+        source: https://github.com/allanj/pytorch_neural_crf/issues/22
+        test: Print the type of what the previous call returned. Unpacking a transformers output gives
+          its keys, which are strings.
+        fix: Take the tensor out, with `[0]`, `.logits` or `.last_hidden_state`. If a library or a patch
+          does the call, install the version that it was written for.
+      - says: A field of the batch was never made into a tensor, or the whole batch is treated as one.
+        for: [python-container, in-dataset]
+        test: Print the type of each field of `next(iter(loader))`.
+        fix: Convert the field in the dataset or the collator, and move only tensors to the device.
+      - says: A loss or a count started as a Python number, and no tensor was added to it in this step.
+        needs: [python-number]
+        test: Print its type on the failing line, and see which terms or samples were skipped.
+        fix: Start from a tensor on the model's device. If the batch has no targets, use
+          `output.sum() * 0`, so that backward still runs.
+  unexpected-none:
+    called: a None where a value was expected
+    wordings:
+      - "TypeError: 'NoneType' object is not subscriptable"
+      - must be Tensor, not NoneType
+    # Left out: what other entries answer, and what healthy runs print as they exit.
+    patterns:
+      - "attributeerror:(?<!__del__attributeerror:)nonetype object has no attribute\
+        (?!python_exit|util|dumps|path|exists|_destroy|causal_conv1d)"
+      - 'typeerror:nonetype object(is not iterable|does not support|cannot be interpreted)'
+      - 'typeerror:(?<!__del__typeerror:)(?<!in remove typeerror:)nonetype object is not callable'
+      - 'typeerror:(cannot unpack non-iterable|(object|argument)of type|must be real number,not)nonetype'
+      - 'typeerror:(unsupported operand type|[<>]=?not supported between).{0,50}?nonetype'
+      - 'typeerror:expected tensor as element\d+in argument\d+,but got nonetype'
+    causes:
+      - says: An optional input or setting was left out, and this code path needs it. It may be a mask,
+          labels, an image, a token's id or a field of the config.
+        test: Find which name on the failing line is `None`, and follow it back to the batch or the
+          option that should have set it.
+        fix: Supply it, or skip the step that uses it when it is `None`.
+      - says: The installed library no longer fills in a value, such as a mask, positions or a cache,
+          that a patch or older model code still expects.
+        for: [patching-library, downloaded-model-code]
+        test: Run once with the versions that the failing code pins, or without the patch.
+        fix: Keep those versions, or update the patch to pass or compute the value itself.
+      - says: A function returned nothing on this path, or a value is created only in a step that has
+          not run, as after a resume.
+        source: https://github.com/NVIDIA/Megatron-LM/issues/3884
+        test: Find where the value is assigned, and check that this line has run and that each branch
+          returns something.
+        fix: Add the missing `return`, or create or restore the value before its first use.
+      - says: A fused loss never builds the logits, so `outputs.logits` is empty for the trainer or the
+          metric that reads it.
+        source: https://github.com/linkedin/Liger-Kernel/issues/328
+        needs: [logits-read]
+        test: Run one step without the fused loss, such as with `use_liger_kernel=False`.
+        fix: Use `outputs.loss` alone, or turn off only the fused head. For Liger, that is
+          `fused_linear_cross_entropy=False`.
+      - says: A frozen or unused weight has no gradient, and the code reads `.grad` of every weight.
+        needs: [gradient-read]
+        test: After backward, list the weights whose `grad` is `None`.
+        fix: Skip those weights. If one of them should train, find why the loss does not depend on it.
+      - says: The key-value cache is off, as it is under activation checkpointing, or is not of the form
+          that this model code expects.
+        needs: [cache-read]
+        test: Print `use_cache` and the cache's type on the failing line.
+        fix: Pass `use_cache=False` for training. To generate, call `model.eval()` first, with the
+          transformers release that the model code was written for.
+      - says: An optional package failed to import, and the library left `None` in place of its function.
+        needs: [none-called]
+        test: Find the function's import at the top of the failing file, and run that import by itself.
+        fix: Install a build of that package for your torch and CUDA, or choose the path without it.
+      - says: A sample lacks a field, or its file could not be read. `cv2.imread` returns `None` for a
+          wrong path or a damaged image.
+        needs: [in-dataset]
+        test: With `num_workers=0`, loop over the dataset and print the index and path that fail.
+        fix: Mend the path, or filter out such samples before training.
+  variable-never-set:
+    called: a variable that no branch has set
+    wordings: ["UnboundLocalError: cannot access local variable"]
+    patterns: ['unboundlocalerror:local variable\w{1,60}referenced before']
+    causes:
+      - says: The variable is set only in some branches, and your option, model type or batch takes none
+          of them.
+        source: https://github.com/rungjoo/CoMPM/issues/8
+        test: Find each line that assigns it, and print the values in the conditions above them.
+        fix: Use a value that the code handles, or give the variable a default before the branches.
+      - says: The variable is set in a loop that never ran, since the loader is empty or a resumed run has
+          no steps left.
+        source: https://github.com/pykeen/pykeen/issues/828
+        test: Print `len(loader)`, and the step at which the run starts.
+        fix: Correct the data's path, or use a batch that is smaller than the dataset. After a resume,
+          raise the number of steps.
+  endless-recursion:
+    wordings: ["RecursionError: maximum recursion depth exceeded"]
+    causes:
+      - says: A patched `forward` calls itself, or the model is wrapped or patched again at every step or
+          epoch, until the layers of wrappers are too deep.
+        source: https://github.com/neelsjain/NEFTune/issues/5
+        test: Read the frames that repeat, and count how often the patch or `accelerator.prepare` runs.
+        fix: Wrap once, outside the loop. In a patch, save the original `forward` first and call that.
+      - says: A wrapper's `__getattr__` looks for its inner object, which is not set yet, as during a copy
+          or unpickling.
+        for: [getattr-loop]
+        test: See whether the frame that repeats is a `__getattr__`, and which attribute it reads.
+        fix: Raise `AttributeError` there when the name is that of the inner object.
