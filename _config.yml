@@ -31,9 +31,10 @@ sphinx:
     html_context: {default_mode: auto} # light or dark, as the device is; unset, it logs an error
     html_static_path: [book/static]
     html_css_files: [book.css]
-    # The build writes errors.js. The search page loads its own scripts.
+    # answer.js loads errors.js and pages.js, which the build writes, and the search's scripts.
     html_js_files:
-      [errors.js, diagnose.js, paste.js, install.js, numbers.js, tables.js, figures.js, sidebar.js]
+      [ending.js, scan.js, diagnose.js, answer.js, paste.js, query.js,
+       install.js, numbers.js, tables.js, figures.js, sidebar.js]
     templates_path: [book/templates]
     html_theme_options:
       navbar_persistent: [] # the sidebar already has a search box

@@ -5,13 +5,9 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
-import threading
 from dataclasses import asdict
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import nbformat
@@ -23,12 +19,12 @@ from badgrad.catalogue.errors import read_catalogue
 from badgrad.catalogue.repro import script_path
 from badgrad.press.notebooks import code_cells
 from quick_fixes import blocks
-from sample_logs import HEALTHY, IN_PLACE, LOGS
-from support import ROOT, lacking, need
+from sample_logs import HEALTHY, LOGS
+from support import ROOT, need
 
 need("jupyter_book", "playwright")
 
-from playwright.sync_api import expect, sync_playwright  # noqa: E402
+from playwright.sync_api import expect  # noqa: E402
 
 CHAPTERS = Book(ROOT).chapters()
 CATALOGUE = read_catalogue(Book(ROOT))
@@ -59,122 +55,6 @@ LINES_OF_NUMBERS = r"""() => {
     }
     return lines.filter(Boolean);
 }"""
-PASTED = (
-    "[rank3]: RuntimeError: one of the variables needed for gradient computation has been "
-    "modified by an inplace operation: [torch.cuda.HalfTensor [4096, 32000]], which is output "
-    "0 of TanhBackward0, is at version 1; expected version 0 instead."
-)
-NAMED = "Parameter at index 9 with name layers.3.norm.weight has been marked as ready twice."
-
-
-class QuietHandler(SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        """Each page's thirty requests would bury a failure."""
-
-
-@pytest.fixture(scope="module")
-def built(request):
-    if (folder := request.config.getoption("site")) is None:
-        pytest.skip("needs the built book: run scripts/book, and pass --site=_build")
-    assert Path(folder, "html/index.html").exists(), f"{folder} holds no built book"
-    return Path(folder).resolve()
-
-
-@pytest.fixture(scope="module")
-def browser(built):
-    path = shutil.which("chromium") or shutil.which("google-chrome")
-    if path is None:
-        lacking("chromium on the PATH")
-    with sync_playwright() as tool:
-        yield tool.chromium.launch(executable_path=path)
-
-
-@pytest.fixture(scope="module")
-def site(built):
-    """The site's address. It is below the server's root, as on GitHub Pages."""
-    handler = partial(QuietHandler, directory=built)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/html/"
-        server.shutdown()
-
-
-@pytest.fixture
-def page(browser, site):
-    with browser.new_context(base_url=site) as context:
-        yield context.new_page()
-
-
-@pytest.fixture
-def phone(browser, site):
-    screen = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
-    with browser.new_context(base_url=site, color_scheme="dark", **screen) as context:
-        yield context.new_page()
-
-
-@pytest.mark.parametrize(
-    ("chapter", "error"),
-    [pytest.param(c, error, id=c.slug) for c in CHAPTERS for error in c.errors]
-    + [pytest.param(*Book(ROOT).select(["inplace-on-saved-tensor"]), PASTED, id="as pasted")]
-    + [pytest.param(*Book(ROOT).select(["ddp-marked-ready-twice"]), NAMED, id="with a name")],
-)
-def test_search_finds_a_chapter_by_its_error(page, chapter, error):
-    page.goto("book/intro.html")
-    page.locator("button.search-button__button:visible").first.click()
-    page.locator("input[type=search]:visible").fill(error)
-    page.keyboard.press("Enter")
-    page.wait_for_url("**/search.html?*")
-    # The command's ranking comes first. A cause that needs more signs follows, by its words.
-    ranked = [
-        c.cause.chapter for c in diagnose(CATALOGUE, io.BytesIO(error.encode())).chapters()
-    ]
-    results = page.locator("#search-results li > a")
-    expect(results.first).to_have_attribute("href", re.compile(ranked[0]), timeout=30_000)
-    expect(results.and_(page.locator(f"[href$='/{chapter.slug}.html']"))).to_be_visible()
-
-
-@pytest.mark.parametrize(
-    ("query", "name"),
-    [
-        ("fp16", "fp16-overflow"),
-        ("loss not decreasing", "stale-optimizer-parameters"),
-        ("checklist", "checklist"),
-        ("model does not fit", "selective-checkpoint-oom"),
-        ("different number of tensors was saved", "swiglu-checkpoint-amp"),
-        ("constructor dropout", "recompute-dropout-mask"),
-        ("gradient acumulation", "accumulation-mean-of-means"),
-        ("Failed to find C compiler", "symptoms"),
-    ],
-)
-def test_search_finds_what_people_type(page, query, name):
-    page.goto(f"search.html?q={query}")
-    first = page.locator("#search-results li:nth-child(-n+3) > a")
-    expect(first.and_(page.locator(f"[href*='/{name}.html']")).first).to_be_visible()
-
-
-@pytest.mark.parametrize(
-    ("query", "name"),
-    [
-        ("oom", "oom-at-the-peak"),
-        ("out of memory", "oom-at-the-peak"),
-        ("memory leak", "memory-grows-each-step"),
-        ("hang", "mismatched-collectives"),
-        ("nccl timeout", "mismatched-collectives"),
-        ("illegal memory access", "int32-offset-overflow"),
-        ("moe nan", "grouped-mm-unwritten-rows"),
-        ("grpo", "rollout-logprob-mismatch"),
-    ],
-)
-def test_a_common_complaint_finds_its_own_page_first(page, query, name):
-    page.goto(f"search.html?q={query}")
-    first = page.locator("#search-results li > a").first
-    expect(first).to_have_attribute("href", re.compile(f"/{name}.html"))
-
-
-def test_a_result_shows_the_remedy_and_a_query_stays_text(page):
-    page.goto("search.html?q=<img src=x> rope")
-    expect(page.locator("#search-results li").first).to_contain_text("Quick fix: The rotary")
-    expect(page.locator(".bd-search-container img")).to_have_count(0)
 
 
 def test_the_browser_and_the_command_give_the_same_answers(page):
@@ -186,25 +66,6 @@ def test_the_browser_and_the_command_give_the_same_answers(page):
     for log, got in zip(logs, page.evaluate("logs => logs.map(diagnose)", logs), strict=True):
         wanted = asdict(diagnose(CATALOGUE, io.BytesIO(log.encode())))
         assert got == json.loads(json.dumps(wanted)), log
-
-
-@pytest.mark.parametrize("address", ["book/intro.html", "book/symptoms.html"])
-def test_the_paste_box(phone, address):
-    phone.goto(address, wait_until="networkidle")
-    requests = []
-    phone.on("request", lambda request: requests.append(request.url))
-    box, answer = phone.get_by_label("Paste the traceback"), phone.locator(".paste-box .answer")
-    box.fill(f"<img src=secret>\n{IN_PLACE}")
-    expect(answer).to_contain_text("Possible causes")
-    assert "secret" not in answer.inner_html()
-    assert phone.evaluate(TOO_WIDE) == []
-    assert [url for url in requests if "/_static/" not in url] == []  # A font may load late.
-    link = answer.get_by_role("link").first.evaluate("link => link.href")
-    assert link.endswith("/html/book/cases/inplace-on-saved-tensor.html")
-
-    phone.keyboard.insert_text("x" * 1_000_000)
-    expect(answer).to_contain_text("more than 1,000,000 characters")
-    assert len(box.input_value()) < 1000
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.slug)
