@@ -53,7 +53,7 @@ LOGS = {
     "overlap_comm: true\nstep 2 | loss: nan": ("async-buffer-race", False),
     "overlap_comm: false\nstep 2 | loss: nan": ("fp16-overflow", False),
     frame("transformers/utils", "nested_concat") + MEMORY: ("oom-at-the-peak", False),
-    DTYPES: ("A weight and its input", False),
+    DTYPES: ("Some weights are float32", False),
     CUSTOM + DTYPES: ("autocast-custom-function", False),
     VIEW: ("Plain code", False),
     CUSTOM + VIEW: ("strided-kernel-input", False),
@@ -85,4 +85,14 @@ HEALTHY = [
     "Trying to read through the graph a second time",
     "one of the variables needed for gradient computation has been deleted",
     QUOTED,
+    "Exception ignored in: <function Writer.__del__>\n"
+    + frame("writer", "__del__")
+    + "AttributeError: 'NoneType' object has no attribute 'close'",
+    # Float16 runs that skip a step now and then.
+    "OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 65536, reducing to 32768\nloss 2.4",
+    "Gradient overflow.  Skipping step, loss scaler 0 reducing loss scale to 16384.0",
+    "fp16=True\nUserWarning: Detected call of `lr_scheduler.step()` before `optimizer.step()`.",
+    "".join(
+        f"{{'loss': 2.1, 'grad_norm': {norm}}}\n" for norm in ("nan", 3.2, "inf", 2.9, "nan")
+    ),
 ]

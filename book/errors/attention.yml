@@ -1,5 +1,7 @@
 # Attention kernels. Their limits on cards and head sizes are in kernels.yml.
 
+subject: CUDA, kernels and binaries
+
 signs:
   xformers-not-built:
     says: an xformers without its CUDA kernels

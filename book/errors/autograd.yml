@@ -1,5 +1,7 @@
 # Autograd: in-place writes, cut or reused graphs, and grad modes
 
+subject: Autograd and checkpointing
+
 signs:
   weight-written:
     says: an overwritten tensor that looks like a layer's weight

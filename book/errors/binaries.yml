@@ -1,5 +1,7 @@
 # Binaries built for another torch or card, extensions that do not build, and GPUs that are not there
 
+subject: CUDA, kernels and binaries
+
 signs:
   toolkit-mismatch:
     says: a CUDA toolkit that is missing, or differs from torch's

@@ -1,5 +1,7 @@
 # Activation checkpointing
 
+subject: Autograd and checkpointing
+
 signs:
   recomputed-size-doubled:
     says: a size that exactly doubled in recomputation

@@ -1,5 +1,7 @@
 # Starting a process group, collectives that hang, and NCCL
 
+subject: Several GPUs
+
 signs:
   watchdog-other-ops:
     says: watchdog lines with different operations for one sequence number
@@ -293,7 +295,7 @@ errors:
           other ranks are.
         fix: Make that call, or the save or logging that hides it, on every rank at the same point.
   collective-not-contiguous:
-    wordings: ["Error: Tensors must be contiguous"]
+    wordings: ["ValueError: Tensors must be contiguous"]
     causes:
       - says: A transposed or sliced tensor was passed to a collective. It can be a weight, or a gradient
           in the backward of a gather.

@@ -1,5 +1,7 @@
 # torch.compile and CUDA graphs
 
+subject: Compilation
+
 signs:
   symbolic-sizes:
     says: sizes that the compiler treats as variables

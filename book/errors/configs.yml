@@ -1,5 +1,7 @@
 # Configs, options and requirements that do not fit the installed code
 
+subject: Versions and settings
+
 errors:
   rope-config:
     called: RoPE settings in a form that the model code does not know

@@ -1,5 +1,7 @@
 # CUDA, cuBLAS and cuDNN errors, and processes that die of a signal
 
+subject: CUDA, kernels and binaries
+
 signs:
   flash-varlen:
     says: FlashAttention on packed sequences

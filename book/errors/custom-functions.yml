@@ -1,5 +1,7 @@
 # What a custom autograd function must take, save and return
 
+subject: Autograd and checkpointing
+
 signs:
   gradient-for-meta-weight:
     says: a gradient for a tensor on the meta device

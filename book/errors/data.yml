@@ -1,5 +1,7 @@
 # Datasets, collation and the loader's workers
 
+subject: Data and trainers
+
 signs:
   cuda-not-initialized:
     says: an initialization error in a loader's worker
@@ -142,7 +144,7 @@ errors:
           `drop_last`.
   too-many-files:
     wordings:
-      - "[Errno 24] Too many open files"
+      - "OSError: [Errno 24] Too many open files"
       - Too many open files. Communication with the workers is no longer possible
       - received 0 items of ancdata
     causes:

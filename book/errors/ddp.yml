@@ -1,5 +1,7 @@
 # DistributedDataParallel and DataParallel
 
+subject: Several GPUs
+
 signs:
   graph-changed:
     says: a static graph that changed

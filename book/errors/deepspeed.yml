@@ -1,5 +1,7 @@
 # DeepSpeed and its ZeRO stages
 
+subject: Several GPUs
+
 signs:
   deepspeed-engine:
     says: DeepSpeed's engine

@@ -1,5 +1,7 @@
 # Tensors on different devices, or on none.
 
+subject: Devices, dtypes and layouts
+
 signs:
   two-gpus:
     says: two different GPUs

@@ -1,5 +1,7 @@
 # DTensor, and splitting a model by tensor, expert, context or pipeline parallelism
 
+subject: Several GPUs
+
 signs:
   dtensor-list-op:
     says: an op on many weights or gradients at once

@@ -1,5 +1,7 @@
 # Dtypes that do not match, or that an op does not take.
 
+subject: Devices, dtypes and layouts
+
 signs:
   float64-operand:
     says: a float64 operand

@@ -1,5 +1,7 @@
 # FSDP1 and FSDP2
 
+subject: Several GPUs
+
 signs:
   torch-fsdp-frames:
     says: torch's FSDP in a traceback

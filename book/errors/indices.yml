@@ -1,5 +1,7 @@
 # An index outside its tensor, on the CPU and as a device-side assert.
 
+subject: Shapes and indices
+
 signs:
   table-lookup:
     says: a failed lookup of rows, as in an embedding

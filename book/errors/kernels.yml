@@ -1,5 +1,7 @@
 # The limits of kernels: cards, sizes, alignment, FP8 and grouped matrix products
 
+subject: CUDA, kernels and binaries
+
 signs:
   limit-of-card:
     says: a message that names a GPU generation or a CUDA version

@@ -1,5 +1,7 @@
 # An input that a layer cannot take: its channels, its size, its number of dimensions, or nothing at all.
 
+subject: Shapes and indices
+
 signs:
   image-channels:
     says: 1, 3 or 4 channels on both sides, as images have

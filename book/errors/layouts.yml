@@ -1,5 +1,7 @@
 # Strides that an op or a kernel cannot take.
 
+subject: Devices, dtypes and layouts
+
 errors:
   not-contiguous:
     called: a tensor that is not contiguous

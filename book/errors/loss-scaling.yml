@@ -1,5 +1,7 @@
 # float16's limit, and loss scalers
 
+subject: NaN and loss scaling
+
 signs:
   scale-collapsed:
     says: a loss scale that has fallen to 2 or less

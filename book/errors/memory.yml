@@ -1,5 +1,7 @@
 # Memory, on the card and on the host
 
+subject: Memory, and runs that were stopped
+
 signs:
   # The rows of the table in the quick fix of oom-at-the-peak. Older releases give the total that
   # PyTorch reserves, and newer ones the part of it that is unused.

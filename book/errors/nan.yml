@@ -1,5 +1,7 @@
 # NaN in a loss or a gradient, and the checks that a NaN trips
 
+subject: NaN and loss scaling
+
 signs:
   finite-before-nan:
     says: a finite loss before the NaN

@@ -1,5 +1,7 @@
 # The optimizer, its scheduler, and their saved states
 
+subject: Optimizers, saving and resuming
+
 signs:
   groups-differ:
     says: a saved optimizer with other groups of weights

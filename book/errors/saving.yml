@@ -1,5 +1,7 @@
 # Saving, loading and resuming
 
+subject: Optimizers, saving and resuming
+
 signs:
   wrapper-prefix:
     says: keys with a wrapper's prefix

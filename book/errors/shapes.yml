@@ -1,5 +1,7 @@
 # Two tensors whose shapes disagree. The signs are in shape-signs.yml.
 
+subject: Shapes and indices
+
 errors:
   shape-mismatch:
     called: two sizes that do not match

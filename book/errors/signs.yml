@@ -119,9 +119,6 @@ signs:
   logits-written:
     says: an overwritten tensor as wide as a vocabulary
     near: ['tensor\[[\d,]{1,20},([3-9]\d{4}|[12]\d{5})\]\]']
-  integer-type:
-    says: an integer or float64 dtype
-    near: ['(type|found|got:?|and|expected|!=)(long|double|byte|int(?![a-z]{2})|char)']
   gather:
     says: a collective that DDP does not use for gradients
     near: ['optype=_?(allgather|reduce_scatter|alltoall|send|recv|coalesced)']
@@ -140,6 +137,3 @@ signs:
   bad-index:
     says: a failed bounds check
     near: [srcindex, 'index out of (bounds|range)', n_classes, indexselect, vectorized_gather]
-  bad-probability:
-    says: a failed check on probabilities
-    near: [probability tensor, 'input_val>=']

@@ -1,5 +1,7 @@
 # Runs that were stopped from outside
 
+subject: Memory, and runs that were stopped
+
 errors:
   interrupted:
     called: an interruption from the keyboard

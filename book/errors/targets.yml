@@ -1,5 +1,7 @@
 # A loss whose target does not fit the model's output.
 
+subject: Shapes and indices
+
 signs:
   more-targets:
     says: more targets than predictions

@@ -1,5 +1,7 @@
 # Trainers, adapters and tokenizers
 
+subject: Data and trainers
+
 signs:
   fewer-image-tokens:
     says: fewer image tokens than features, but some

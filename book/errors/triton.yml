@@ -1,5 +1,7 @@
 # Triton: compiling and launching its kernels
 
+subject: CUDA, kernels and binaries
+
 signs:
   flex-kernel:
     says: flex attention

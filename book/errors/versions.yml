@@ -1,5 +1,7 @@
 # Python's own errors, as they appear when two libraries, or a library and a script, are out of step
 
+subject: Versions and settings
+
 signs:
   patching-library:
     says: code that patches a library
@@ -67,6 +69,7 @@ signs:
 
 errors:
   call-signature:
+    broad: true
     called: a call whose arguments do not fit the function
     wordings:
       - "TypeError: ...() got an unexpected keyword argument"
@@ -110,17 +113,15 @@ errors:
         test: Look for the named argument in `adapter_config.json` or `config.json`.
         fix: Upgrade the library to the release that saved the checkpoint.
   missing-attribute:
+    broad: true
     called: an object that lacks an attribute
     wordings:
       - "AttributeError: 'DynamicCache' object has no attribute"
       - "AttributeError: 'LlamaAttention' object has no attribute"
       - "AttributeError: 'TrainingArguments' object has no attribute"
-    # Left out: what other entries answer, and what healthy runs print as they start or exit.
     patterns:
-      - "attributeerror:(?<!__del__attributeerror:)(?!nonetype|\\w{0,20}dataparallelobject|messagefactory\
-        |deepspeed(cpuadam|zerooffload)|_thread|_multiprocessing|acceleratorstate\
-        |(tuple|list|dict|str|int|float)object|\\w{0,40}output\\w{0,40}object)\
-        [\\w.]{1,80}object has no attribute(?!ds_|partition_numel|ipg_index|main_grad|_unsharded_param)"
+      - "attributeerror:(?!nonetype|(tuple|list|dict|str|int|float)object|\\w{0,40}output\\w{0,40}object)\
+        [\\w.]{1,80}object has no attribute"
       - 'attributeerror:(list|dict|str)object has no attribute(get|keys|items|values|pop|append|model)'
       - 'attributeerror:type object\w{1,80}has no attribute'
       - 'attributeerror:\w{1,60}tokenizer\w{0,10}has no attribute'
@@ -149,6 +150,7 @@ errors:
         test: Print the config, and look for the field one level down.
         fix: Read the field from `config.get_text_config()`.
   missing-in-module:
+    broad: true
     called: a module that lacks an attribute
     wordings: ["AttributeError: module 'torch' has no attribute"]
     patterns:
@@ -166,15 +168,16 @@ errors:
         fix: Rename your file, or uninstall the package and install it again. In a notebook, restart the
           kernel after an install.
   missing-import:
+    broad: true
     called: a name or a submodule that cannot be imported
     wordings: ["ImportError: cannot import name 'AdamW' from 'transformers'"]
-    # Not after "failed to import x:", and not when training goes on: libraries print these and continue.
+    # Not after "failed to import x:", which libraries print before they go on.
     patterns:
       - "importerror:(?<![:.;(-]importerror:)(?<!toimporterror:)(?<!withimporterror:)\
-        cannot import name(?!checkpointpolicy|create_selective)(?!.{0,1400}(loss[:=]\\d|\\dit/s|\\ds/it))"
+        cannot import name"
       - "modulenotfounderror:(?<![:.;(-]modulenotfounderror:)(?<!tomodulenotfounderror:)no module named\
         (torch|transformers|diffusers|peft|trl|megatron|deepspeed|vllm|torchvision|pytorch_lightning)\
-        \\.[a-z_](?!.{0,1400}(loss[:=]\\d|\\dit/s|\\ds/it))"
+        \\.[a-z_]"
       - 'runtimeerror:failed to import(transformers|diffusers|trl)\.[\w.]{1,120}because of the following'
     causes:
       - says: The name was added, moved or removed in another release of that package than the one
@@ -186,6 +189,7 @@ errors:
           transformers' `AdamW`, use `torch.optim.AdamW`.
       - *shadowed
   undefined-in-library:
+    broad: true
     called: a name that is not defined inside a library
     wordings: ["NameError: name 'Replicate' is not defined"]
     patterns:
@@ -202,6 +206,7 @@ errors:
         test: Run once without the patching package, or with the versions that it pins.
         fix: Upgrade the patching package, and delete the code that it cached.
   unpack-count:
+    broad: true
     called: a wrong number of values to unpack
     wordings:
       - "ValueError: too many values to unpack (expected 2)"
@@ -231,6 +236,7 @@ errors:
         test: Print the type and the length of `next(iter(loader))`.
         fix: Unpack the fields that the batch has. Index a dict by its keys.
   not-a-tensor:
+    broad: true
     called: a tuple, a list or a number where a tensor was expected
     wordings:
       - "AttributeError: 'tuple' object has no attribute"
@@ -259,16 +265,14 @@ errors:
         fix: Start from a tensor on the model's device. If the batch has no targets, use
           `output.sum() * 0`, so that backward still runs.
   unexpected-none:
+    broad: true
     called: a None where a value was expected
     wordings:
       - "TypeError: 'NoneType' object is not subscriptable"
       - must be Tensor, not NoneType
-    # Left out: what other entries answer, and what healthy runs print as they exit.
     patterns:
-      - "attributeerror:(?<!__del__attributeerror:)nonetype object has no attribute\
-        (?!python_exit|util|dumps|path|exists|_destroy|causal_conv1d)"
-      - 'typeerror:nonetype object(is not iterable|does not support|cannot be interpreted)'
-      - 'typeerror:(?<!__del__typeerror:)(?<!in remove typeerror:)nonetype object is not callable'
+      - attributeerror:nonetype object has no attribute
+      - 'typeerror:nonetype object(is not iterable|is not callable|does not support|cannot be interpreted)'
       - 'typeerror:(cannot unpack non-iterable|(object|argument)of type|must be real number,not)nonetype'
       - 'typeerror:(unsupported operand type|[<>]=?not supported between).{0,50}?nonetype'
       - 'typeerror:expected tensor as element\d+in argument\d+,but got nonetype'
@@ -316,6 +320,7 @@ errors:
         test: With `num_workers=0`, loop over the dataset and print the index and path that fail.
         fix: Mend the path, or filter out such samples before training.
   variable-never-set:
+    broad: true
     called: a variable that no branch has set
     wordings: ["UnboundLocalError: cannot access local variable"]
     patterns: ['unboundlocalerror:local variable\w{1,60}referenced before']

@@ -1,66 +1,74 @@
 // The browser's copy of catalogue/diagnosis.py. The build writes the rules into errors.js, and
 // a test holds the two to the same answers.
 function diagnose(log) {
-  const { kinds, words, ranks_apart, tracebacks } = CATALOGUE;
+  const { words, tracebacks } = CATALOGUE;
   const found = scan(log);
-  const order = (a, b) => kinds.indexOf(a.error.kind) - kinds.indexOf(b.error.kind) || a.position - b.position;
-  let [hits, ending] = [found.hits.sort(order), found.ending];
-  const standing = hits.filter((hit) => !hit.recovered);
-  const anywhere = [...found.signs, ...standing.map((hit) => hit.error.name)];
-  if (found.ranksApart) anywhere.push(ranks_apart);
-  let own = saidBy(ending, hits);
-  hits = [...new Set([...own, ...standing])];
-  for (const hit of hits) {
-    hit.seen = new Set([...anywhere, ...signsNear(hit, own.includes(hit) ? ending : null)]);
-  }
-  hits = hits.filter((hit) => rankCauses(hit, false).length);
-  own = own.filter((hit) => hits.includes(hit));
-  const onlyAStatus = ending?.distance === tracebacks.levels.launcher;
-  if (onlyAStatus && !own.length && hits.some((hit) => hit.error.kind !== "warning")) ending = null;
-
+  const matches = matchesIn(found);
+  const known = matches.some((match) => match.endedTheRun);
+  const onlyAStatus = found.ending?.distance === tracebacks.levels.launcher && !known;
+  const ending = onlyAStatus && matches.some(({ error }) => error.kind !== "warning") ? null : found.ending;
   const findings = [];
-  if (ending && !own.length) {
+  if (ending && !known) {
     const verdict = onlyAStatus ? words.launcher : words.unknown;
     findings.push({ name: null, message: quote(ending), details: details(ending), verdict, candidates: [] });
   }
-  const crashed = ending || hits.some((hit) => hit.error.kind === "error");
-  const listed = new Set();
-  const outlived = saidBy(found.survived, hits);
-  for (const hit of hits) {
-    const { name, kind } = hit.error;
+  const crashed = ending || matches.some(({ error }) => error.kind === "error");
+  for (const match of matches) {
+    const { name, kind } = match.error;
     const leads = !findings.length;
-    const heading = leads && ending ? headline(ending) : { message: hit.message, details: [] };
-    if (kind === "aftermath" && !leads && crashed) {
-      if (!own.includes(hit)) findings.push({ name, ...heading, verdict: words.follows, candidates: [] });
-      continue;
+    const heading = leads && ending ? headline(ending) : { message: match.message, details: [] };
+    let [verdict, candidates] = ["follows", []];
+    if (kind !== "aftermath" || !crashed || leads) {
+      verdict = doubt(match, ending);
+      const listed = findings.flatMap((finding) => finding.candidates.map(({ cause }) => cause.says));
+      const ranked = rankCauses(match, leads && verdict === "possible" && kind === "error");
+      candidates = ranked.filter(({ cause }) => !listed.includes(cause.says));
+      verdict = ranked[0].certain ? "certain" : candidates.length ? verdict : "repeated";
     }
-    let verdict = ending && !own.length ? "unrelated" : "possible";
-    if (outlived.includes(hit) && !own.includes(hit)) verdict = "survived";
-    if (kind === "warning") verdict = "harmless";
-    const ranked = rankCauses(hit, leads && verdict === "possible" && kind === "error");
-    const candidates = ranked.filter(({ cause }) => !listed.has(cause.says));
-    candidates.forEach(({ cause }) => listed.add(cause.says));
-    if (!candidates.length) verdict = "repeated";
-    findings.push({ name, ...heading, verdict: words[ranked[0].certain ? "certain" : verdict], candidates });
+    if (candidates.length || !match.endedTheRun) {
+      findings.push({ name, ...heading, verdict: words[verdict], candidates });
+    }
   }
-  const note = found.survived ? words.went_on : found.length ? words.nothing : words.empty;
+  const note = found.survived.length ? words.went_on : found.length ? words.nothing : words.empty;
   return { note: findings.length ? "" : note, findings };
 }
 
-function saidBy(ending, hits) {
-  if (!ending) return [];
-  const [before, message] = [tighten(ending.before), tighten(ending.message)];
-  const text = before + message + tighten(ending.after.join("\n"));
-  return hits.filter(({ error }) => {
-    const reach = error.kind === "error" ? text.length : before.length + message.length;
-    const overlaps = ({ index, 0: matched }) => index + matched.length > before.length && index < reach;
-    return allMatches(error.patterns, text).some(overlaps);
+function matchesIn({ hits, signs, ending, survived, ignored, ranksApart }) {
+  const saidBy = (crashes, { error }) => crashes.some((crash) => says(crash, error));
+  const kept = hits.flatMap((hit) => {
+    const [endedTheRun, wasSurvived] = [saidBy(ending ? [ending] : [], hit), saidBy(survived, hit)];
+    const harmless = hit.recovered || saidBy(ignored, hit) || (hit.error.broad && wasSurvived);
+    return harmless && !endedTheRun ? [] : { ...hit, endedTheRun, survived: wasSurvived && !endedTheRun };
   });
+  const kind = ({ error }) => CATALOGUE.kinds.indexOf(error.kind);
+  kept.sort(
+    (a, b) =>
+      b.endedTheRun - a.endedTheRun || kind(a) - kind(b) || a.error.broad - b.error.broad || a.position - b.position,
+  );
+  const anywhere = [...signs, ...kept.map(({ error }) => error.name), ...(ranksApart ? [CATALOGUE.ranks_apart] : [])];
+  return kept
+    .map((hit) => ({ ...hit, seen: new Set([...anywhere, ...signsNear(hit, hit.endedTheRun && ending)]) }))
+    .filter((match) => rankCauses(match, false).length);
+}
+
+function doubt({ error, survived, endedTheRun }, ending) {
+  if (error.kind === "warning") return "harmless";
+  if (survived) return "survived";
+  return ending && !endedTheRun ? "unrelated" : "possible";
+}
+
+function says(crash, error) {
+  const [before, message] = [tighten(crash.before), tighten(crash.message)];
+  const text = before + message + tighten(crash.after.join("\n"));
+  const reach = error.kind === "error" ? text.length : before.length + message.length;
+  const overlaps = ({ index, 0: matched }) => index + matched.length > before.length && index < reach;
+  return allMatches(error.patterns, text).some(overlaps);
 }
 
 function signsNear(hit, ending) {
   const quoted = ending ? tighten([ending.message, ...ending.after].join("\n")) : "";
-  return Object.keys(CATALOGUE.signs).filter((name) => {
+  const named = (cause) => [cause.needs, cause.favoured_by, cause.against, cause.unless, cause.proof ?? []];
+  return [...new Set(hit.error.causes.flatMap(named).flat())].filter((name) => {
     const { near, numbers, formulas } = CATALOGUE.signs[name];
     const read = readNumbers(numbers, quoted + hit.after);
     return anyMatch(near, hit.before + hit.after) || formulas.some((formula) => evaluate(formula, read));

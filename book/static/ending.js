@@ -15,8 +15,10 @@ function findEnding(log) {
   const newProcess = () => ({ frames: 0, frame: "", last: null, link: "" });
   const processes = new Map();
   const waitedAt = new Map();
-  let [candidates, recent, survived, spawned, inRootCause] = [[], [], null, "", false];
-  const ending = () => [...candidates].sort((a, b) => a.distance - b.distance)[0] ?? null;
+  const [survived, ignored] = [[], []];
+  let [candidates, recent, spawned, inRootCause] = [[], [], "", false];
+  const order = (a, b) => a.distance - b.distance || Boolean(a.bare) - Boolean(b.bare);
+  const ending = () => [...candidates].sort(order)[0] ?? null;
   const remove = (gone) => (candidates = candidates.filter((candidate) => candidate !== gone));
 
   function rankOf(line) {
@@ -70,32 +72,34 @@ function findEnding(log) {
       Object.assign(crash, { distance: Math.max(crash.distance, levels.consequence), settled: true });
     } else if (isOutlived(crash)) {
       remove(crash);
-      survived ??= crash;
+      survived.push(crash);
     }
   }
 
-  function add({ type, message }, rank, process) {
+  function add({ type, message }, start, process) {
     const distance = distances.find(([pattern]) => message.search(pattern) >= 0)?.[1] ?? levels.own_fault;
-    const local = is.local_rank(message);
-    const named = rank || (local ? `local rank ${local[1]}` : spawned);
+    const [rank, nccl, local] = [rankOf(start), is.nccl_rank(start), is.local_rank(message)];
+    let named = local ? `local rank ${local[1]}` : rank || spawned;
+    if (nccl) named = rank || `rank ${nccl[1]}`;
     const before = recent.join("\n");
     const added = { type, message, rank: named, distance, before, after: [], frame: "", stepsAfter: 0 };
     if (type) {
       processes.set(rank, { ...newProcess(), last: added, collecting: true });
-      if (process.ignored) return;
+      if (process.ignored) return ignored.push(added);
       endTraceback(added, process);
     } else Object.assign(process, { last: added, collecting: true });
     if (distance === levels.launcher && ending()) ending().settled = true;
     const crowded = candidates.length >= limits.candidates;
-    if (!crowded || candidates.every((other) => added.distance < other.distance)) candidates.push(added);
+    if (!crowded || candidates.every((other) => order(added, other) < 0)) candidates.push(added);
   }
 
   function endTraceback(added, { frame, frames, outermost, link, last: earlier }) {
-    added.frame = frame.replace(":?", "");
+    Object.assign(added, { frame: frame.replace(":?", ""), bare: !frames });
     const waited = [levels.stopped, levels.consequence].includes(added.distance);
     const waiter = added.rank || added.frame;
     if (waited && added.frame && !link && !waitedAt.has(waiter)) waitedAt.set(waiter, added.frame);
     if (is.failed_import(added.type)) {
+      survived.push(...candidates.filter(({ type }) => is.failed_import(type)));
       candidates = candidates.filter(({ type }) => !is.failed_import(type));
       added.distance = levels.consequence;
     } else added.outermost = frames > 0 && outermost;
@@ -108,7 +112,8 @@ function findEnding(log) {
     }
   }
 
-  function readLine(whole, rank) {
+  function readLine(whole, start) {
+    const rank = rankOf(start);
     if (!processes.has(rank)) processes.set(rank, newProcess());
     const process = processes.get(rank);
     if (is.header(whole)) Object.assign(process, { frames: 0, frame: "", collecting: false });
@@ -123,15 +128,20 @@ function findEnding(log) {
     else if (process.collecting && line && !last.after.length && is.unfinished(last.message)) {
       last.message += ` ${line}`;
       last.after.push("");
-    } else if (crash) add(crash, rank, process);
+    } else if (crash) add(crash, start, process);
     else if (line) readOther(line, process);
   }
 
   for (const whole of rewritten(log.replaceAll("\0", ""), rewrites).split("\n")) {
     const raw = whole.slice(0, limits.line);
     const line = raw.slice(is.prefix(raw)[0].length).trimEnd();
-    readLine(line, rankOf(raw.slice(0, 300)));
+    readLine(line, raw.slice(0, 300));
     recent = [...recent, line].slice(-limits.lines_before);
   }
-  return { ending: ending(), survived, ranksApart: new Set(waitedAt.values()).size > 1 };
+  return {
+    ending: ending(),
+    survived: survived.slice(-limits.candidates),
+    ignored: ignored.slice(-limits.candidates),
+    ranksApart: new Set(waitedAt.values()).size > 1,
+  };
 }

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from badgrad.catalogue import logs
 from badgrad.catalogue.book import Book
-from badgrad.catalogue.diagnosis import WORDS, diagnose
+from badgrad.catalogue.diagnosis import WORDS, Diagnosis, diagnose
 from badgrad.catalogue.errors import read_catalogue
 from badgrad.catalogue.numbers import evaluate, parse, read_numbers
 from badgrad.catalogue.scan import scan
@@ -138,6 +138,34 @@ def test_nothing_is_certain_unless_it_ended_the_run():
     for log, verdict in (f"{CRASH}{UNSCALE}", "unrelated"), (f"{UNSCALE}\n{STEPS}", "survived"):
         last = answer(log).findings[-1]
         assert (last.verdict, last.candidates[0].certain) == (WORDS[verdict], False)
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        "AttributeError: 'Factory' object has no attribute 'Get'",
+        "ImportError: cannot import name 'x'",
+    ],
+)
+def test_an_everyday_error_counts_only_if_it_ended_the_run(printed):
+    assert answer(printed).findings[0].candidates
+    assert answer(f"{printed}\n{STEPS}") == Diagnosis(WORDS["went_on"], [])
+    assert answer(f"{printed}\n{CRASH}").findings[0] == answer(CRASH).findings[0]
+
+
+def test_an_exact_entry_comes_before_a_broad_one():
+    log = "AttributeError: 'DistributedDataParallel' object has no attribute 'generate'"
+    assert [f.name for f in answer(log).findings] == ["wrapper-attribute", "missing-attribute"]
+
+
+def test_gradients_that_stay_nan_are_reported():
+    assert slugs("".join(f"loss 2.1, grad_norm: {n}\n" for n in ("nan", 3.2, "nan", "nan")))
+
+
+def test_a_section_is_a_heading_of_its_page():
+    for cause in (c for error in CATALOGUE.errors for c in error.causes if c.section):
+        page = CATALOGUE.chapters[cause.chapter or cause.source].path.read_text()
+        assert f"## {cause.section}\n" in page, cause
 
 
 def test_another_ranks_nan_does_not_explain_the_crash_before_it():

@@ -85,7 +85,7 @@ PROGRAMS = {
         ("ZeroDivisionError: division by zero", "", "1, in <module>"),
     ),
     "a segmentation fault": (
-        "import ctypes, faulthandler, resource\nresource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        "import ctypes, faulthandler, resource as r\nr.setrlimit(r.RLIMIT_CORE, (0, 0))\n"
         "faulthandler.enable()\ndef read(): ctypes.string_at(0)\nread()",
         ("Fatal Python error: Segmentation fault", "", "4, in read"),
     ),

@@ -1,4 +1,4 @@
-"""One module for each file of book/errors/: how to raise its wordings, and logs for its signs."""
+"""For each file of book/errors/: how to raise its wordings, and logs for its signs."""
 
 import pkgutil
 from importlib import import_module

@@ -47,7 +47,7 @@ ELSEWHERE = {
         "input tensor must be the same size",
         "output tensor must have",
         "Tried to allocate more than",
-        "Error: Tensors must be contiguous",
+        "ValueError: Tensors must be contiguous",
     ],
     "only a build without NCCL raises it": ["Distributed package doesn't"],
     "it needs several real ranks, or a wait for a network's time-out": [

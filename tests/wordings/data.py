@@ -77,7 +77,7 @@ ELSEWHERE = {
         "max_steps must be",
     ],
     "it needs a process that has run out of files": [
-        "[Errno 24]",
+        "OSError: [Errno 24]",
         "Too many open files.",
         "received 0 items",
     ],

@@ -15,9 +15,9 @@ def card(request, free, allocated, unused):
 
 def old_card(request, free, allocated, reserved):
     return (
-        f"RuntimeError: CUDA out of memory. Tried to allocate {request} (GPU 0; 23.65 GiB total "
-        f"capacity; {allocated} already allocated; {free} free; {reserved} reserved in total by "
-        "PyTorch)"
+        f"RuntimeError: CUDA out of memory. Tried to allocate {request} (GPU 0; 23.65 GiB "
+        f"total capacity; {allocated} already allocated; {free} free; {reserved} reserved in "
+        "total by PyTorch)"
     )
 
 
@@ -57,7 +57,7 @@ LOGS = {
     HOST.format(2**40): "One tensor or array",
     frame("from_pretrained") + HOST.format(2**20): "The model or the data",
     "Loading checkpoint shards\nKilled\n": "The model or the data",
-    "step 900 loss 2.5\nrun.sh: line 4:  8123 Killed       python train.py": "Main memory grows",
+    "step 900 loss 2.5\nrun.sh: line 4:  8123 Killed  python t.py": "Main memory grows",
     "offload_optimizer=True\ntrain.py exits with return code = -9": "Offloaded weights",
     "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error.": (
         "The loader's workers ran out of shared"

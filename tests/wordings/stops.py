@@ -7,7 +7,7 @@ ELSEWHERE = {
 }
 LOGS = {
     '  File "train.py", line 3, in <module>\nKeyboardInterrupt': "Someone pressed",
-    "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02T03:04:05 DUE TO TIME LIMIT ***": (
+    "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02T03:04 DUE TO TIME LIMIT ***": (
         "Slurm ended"
     ),
 }

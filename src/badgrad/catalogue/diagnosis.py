@@ -9,7 +9,7 @@ from badgrad.catalogue.ending import Ending
 from badgrad.catalogue.errors import KINDS, RANKS_APART, Catalogue, Cause, Error
 from badgrad.catalogue.logs import tighten
 from badgrad.catalogue.numbers import evaluate, read_numbers
-from badgrad.catalogue.scan import Hit, any_match, scan
+from badgrad.catalogue.scan import Hit, Scan, any_match, scan
 from badgrad.catalogue.tracebacks import Distance
 
 _SILENT = (
@@ -28,7 +28,7 @@ WORDS = {
     "own output, or put `badgrad watch --trace` before your command, and run it again.",
     "certain": "The cause:",
     "possible": "Possible causes, the likeliest first:",
-    "unrelated": "This may be unrelated to what ended the run. Possible causes:",
+    "unrelated": "This is also in the log, and may be unrelated. Possible causes:",
     "harmless": "This is a warning, and may be harmless. Possible causes:",
     "survived": "The training went on after this, so it may be harmless. Possible causes:",
     "follows": "This probably only follows from the error above.",
@@ -63,69 +63,92 @@ class Diagnosis:
     findings: Sequence[Finding]
 
 
+@dataclass(frozen=True)
+class _Match:
+    hit: Hit
+    seen: set[str]
+    ended_the_run: bool
+    survived: bool
+
+
 def diagnose(catalogue: Catalogue, logs: Iterable[tuple[str, BinaryIO]]) -> Diagnosis:
     """Takes the logs of one run, each with the name to report it by, or ""."""
     found = scan(catalogue, logs)
-    hits = sorted(found.hits.values(), key=lambda h: (KINDS.index(h.error.kind), h.position))
-    anywhere = found.signs | {hit.error.name for hit in hits if not hit.recovered}
-    anywhere |= {RANKS_APART} if found.endings.ranks_apart else set()
-    ending, survived = found.endings.ending, found.endings.survived
-    own = _said_by(ending, hits)
-    hits = own + [hit for hit in hits if hit not in own and not hit.recovered]
-    seen = {
-        hit.error.name: anywhere | _signs_near(catalogue, hit, ending if hit in own else None)
-        for hit in hits
-    }
-    hits = [hit for hit in hits if _rank(catalogue, hit.error, seen[hit.error.name], False)]
-    own = [hit for hit in own if hit in hits]
-    if ending and ending.distance == Distance.LAUNCHER and not own:
-        # Any real message says more than a launcher's exit status.
-        ending = None if any(hit.error.kind != "warning" for hit in hits) else ending
-
-    findings = [_unknown(ending)] if ending and not own else []
-    crashed = ending or any(hit.error.kind == "error" for hit in hits)
-    listed: set[str] = set()
-    outlived = _said_by(survived, hits)
-    for hit in hits:
-        leads = not findings
-        if hit.error.kind == "aftermath" and not leads and crashed:
-            if hit not in own:  # Or else it is the same crash, in a wrapper's words.
-                findings.append(Finding(hit.error.name, hit.message, [], WORDS["follows"], []))
-            continue
-        if hit.error.kind == "warning":
-            verdict = "harmless"
-        elif hit in outlived and hit not in own:
-            verdict = "survived"
+    ending, matches = found.endings.ending, _matches(catalogue, found)
+    known = any(match.ended_the_run for match in matches)
+    # Any real message says more than a launcher's exit status.
+    only_a_status = ending and ending.distance == Distance.LAUNCHER and not known
+    if only_a_status and any(match.hit.error.kind != "warning" for match in matches):
+        ending = None
+    findings = [_unknown(ending)] if ending and not known else []
+    crashed = ending or any(match.hit.error.kind == "error" for match in matches)
+    for match in matches:
+        error, leads = match.hit.error, not findings
+        message, details = _headline(ending) if leads and ending else (match.hit.message, [])
+        if error.kind == "aftermath" and crashed and not leads:
+            verdict, fresh = "follows", []
         else:
-            verdict = "unrelated" if ending and not own else "possible"
-        provable = leads and verdict == "possible" and hit.error.kind == "error"
-        ranked = _rank(catalogue, hit.error, seen[hit.error.name], provable)
-        fresh = [candidate for candidate in ranked if candidate.cause.says not in listed]
-        listed |= {candidate.cause.says for candidate in fresh}
-        verdict = "certain" if ranked[0].certain else verdict if fresh else "repeated"
-        message, details = _headline(ending) if leads and ending else (hit.message, [])
-        findings.append(Finding(hit.error.name, message, details, WORDS[verdict], fresh))
-    if findings:
-        return Diagnosis("", findings)
-    return Diagnosis(
-        WORDS["went_on" if survived else "nothing" if found.length else "empty"], []
+            verdict = _doubt(match, ending)
+            provable = leads and verdict == "possible" and error.kind == "error"
+            listed = {c.cause.says for finding in findings for c in finding.candidates}
+            ranked = _rank(catalogue, error, match.seen, provable)
+            fresh = [candidate for candidate in ranked if candidate.cause.says not in listed]
+            verdict = "certain" if ranked[0].certain else verdict if fresh else "repeated"
+        if fresh or not match.ended_the_run:  # Or else it is the same crash, in other words.
+            findings.append(Finding(error.name, message, details, WORDS[verdict], fresh))
+    note = "went_on" if found.endings.survived else "nothing" if found.length else "empty"
+    return Diagnosis("" if findings else WORDS[note], findings)
+
+
+def _matches(catalogue: Catalogue, found: Scan) -> list[_Match]:
+    """The errors that are worth an answer, in its order."""
+    hits, ending = list(found.hits.values()), found.endings.ending
+    own = _said_by([ending] if ending else [], hits)
+    survived, ignored = (
+        _said_by(e, hits) for e in (found.endings.survived, found.endings.ignored)
     )
+    # Healthy runs print Python's everyday errors too, as they start and as they exit.
+    harmless = [
+        h for h in hits if h.recovered or h in ignored or (h.error.broad and h in survived)
+    ]
+    hits = [hit for hit in hits if hit in own or hit not in harmless]
+    hits.sort(
+        key=lambda h: (h not in own, KINDS.index(h.error.kind), h.error.broad, h.position)
+    )
+    anywhere = found.signs | {hit.error.name for hit in hits}
+    anywhere |= {RANKS_APART} if found.endings.ranks_apart else set()
+    matches = [
+        _Match(
+            hit,
+            seen=anywhere | _signs_near(catalogue, hit, ending if hit in own else None),
+            ended_the_run=hit in own,
+            survived=hit in survived and hit not in own,
+        )
+        for hit in hits
+    ]
+    return [match for match in matches if _rank(catalogue, match.hit.error, match.seen, False)]
 
 
-def _said_by(ending: Ending | None, hits: Sequence[Hit]) -> list[Hit]:
-    """The catalogued errors that are this very crash, and not merely in the same log."""
-    if not ending:
-        return []
-    before, message = tighten(ending.before.encode()), tighten(ending.message.encode())
-    text = before + message + tighten("\n".join(ending.after).encode())
+def _doubt(match: _Match, ending: Ending | None) -> str:
+    if match.hit.error.kind == "warning":
+        return "harmless"
+    if match.survived:
+        return "survived"
+    return "unrelated" if ending and not match.ended_the_run else "possible"
 
-    def is_said(error: Error) -> bool:
+
+def _said_by(crashes: Sequence[Ending], hits: Sequence[Hit]) -> list[Hit]:
+    """The catalogued errors that are these very crashes, and not merely in the same log."""
+
+    def says(crash: Ending, error: Error) -> bool:
+        before, message = tighten(crash.before.encode()), tighten(crash.message.encode())
+        text = before + message + tighten("\n".join(crash.after).encode())
         # The lines that follow may be the message's own, or another rank's NaN or warning.
         reach = len(text) if error.kind == "error" else len(before + message)
         matches = (match for pattern in error.patterns for match in re.finditer(pattern, text))
         return any(match.end() > len(before) and match.start() < reach for match in matches)
 
-    return [hit for hit in hits if is_said(hit.error)]
+    return [hit for hit in hits if any(says(crash, hit.error) for crash in crashes)]
 
 
 def _signs_near(catalogue: Catalogue, hit: Hit, ending: Ending | None) -> set[str]:
@@ -170,7 +193,7 @@ def _unknown(ending: Ending) -> Finding:
 
 
 def _headline(ending: Ending) -> tuple[str, list[str]]:
-    """A known error is headed by its words alone, as the book quotes it, unless it is one word."""
+    """A known error is headed by its words alone, as in the book, unless it has only one."""
     words = ending.quote.removeprefix(f"{ending.type}: ")
     return words if " " in words else ending.quote, _details(ending)
 

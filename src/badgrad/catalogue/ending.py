@@ -40,9 +40,14 @@ class Ending:
     before: str
     after: list[str] = field(default_factory=list)
     frame: str = ""
+    bare: bool = False  # An exception without a traceback, which may only have been printed.
     outermost: bool = False  # Its traceback begins at the top of the program.
     steps_after: int = 0
     settled: bool = False  # Later steps no longer count.
+
+    @property
+    def order(self) -> tuple[Distance, bool]:
+        return self.distance, self.bare
 
     @property
     def outlived(self) -> bool:
@@ -70,13 +75,14 @@ class _Process:
 class EndingFinder:
     def __init__(self) -> None:
         self.candidates: list[Ending] = []
-        self.survived: Ending | None = None
+        self.survived: deque[Ending] = deque(maxlen=LIMITS["candidates"])
+        self.ignored: deque[Ending] = deque(maxlen=LIMITS["candidates"])  # By Python itself.
         self._waited_at: dict[str, str] = {}
         self.begin("")
 
     @property
     def ending(self) -> Ending | None:
-        return min(self.candidates, key=lambda candidate: candidate.distance, default=None)
+        return min(self.candidates, key=lambda candidate: candidate.order, default=None)
 
     @property
     def ranks_apart(self) -> bool:
@@ -103,11 +109,12 @@ class EndingFinder:
         for whole in text.removesuffix("\n").split("\n"):
             raw = whole[: LIMITS["line"]]
             line = raw[_IS.prefix(raw).end() :].rstrip(" ")
-            self._read_line(line, _rank(raw[:300]))
+            self._read_line(line, raw[:300])
             self._recent.append(line)
 
-    def _read_line(self, line: str, rank: str) -> None:
-        process = self._processes[rank]
+    def _read_line(self, line: str, start: str) -> None:
+        """`start` still has the line's prefixes, which tell whose it is."""
+        process = self._processes[_rank(start)]
         if _IS.header(line):
             process.frames, process.frame, process.collecting = 0, "", False
         if not _IS.exception(line):  # A message may quote a frame.
@@ -127,7 +134,7 @@ class EndingFinder:
             last.message += f" {line}"
             last.after.append("")
         elif crash := _crash(line, in_traceback=process.frames > 0):
-            self._add(*crash, rank, process)
+            self._add(*crash, start)
         elif line:
             self._read_other(line, process)
 
@@ -170,16 +177,23 @@ class EndingFinder:
             crash.distance, crash.settled = max(crash.distance, Distance.CONSEQUENCE), True
         elif crash.outlived:
             self.candidates.remove(crash)
-            self.survived = self.survived or crash
+            self.survived.append(crash)
 
-    def _add(self, type: str, message: str, rank: str, process: _Process) -> None:
+    def _add(self, type: str, message: str, start: str) -> None:
+        rank, process = _rank(start), self._processes[_rank(start)]
         matching = (d for pattern, d in tracebacks.DISTANCES if re.search(pattern, message))
-        distance, local = next(matching, Distance.OWN_FAULT), _IS.local_rank(message)
-        named = rank or (f"local rank {local[1]}" if local else self._spawned)
+        distance = next(matching, Distance.OWN_FAULT)
+        if nccl := _IS.nccl_rank(start):
+            named = rank or f"rank {nccl[1]}"
+        elif local := _IS.local_rank(message):
+            named = f"local rank {local[1]}"
+        else:
+            named = rank or self._spawned
         new = Ending(type, message, named, distance, self._log, "\n".join(self._recent))
         if type:
             self._processes[rank] = _Process(last=new, collecting=True)
             if process.ignored:
+                self.ignored.append(new)
                 return
             self._end_traceback(new, process)
         else:  # A native message may come in the middle of a traceback.
@@ -187,16 +201,17 @@ class EndingFinder:
         if distance == Distance.LAUNCHER and (ending := self.ending):
             ending.settled = True
         crowded = len(self.candidates) >= LIMITS["candidates"]
-        if not crowded or all(new.distance < other.distance for other in self.candidates):
+        if not crowded or all(new.order < other.order for other in self.candidates):
             self.candidates.append(new)
 
     def _end_traceback(self, new: Ending, process: _Process) -> None:
-        new.frame = process.frame.replace(":?", "")
+        new.frame, new.bare = process.frame.replace(":?", ""), not process.frames
         waited = new.distance in (Distance.STOPPED, Distance.CONSEQUENCE)
         if waited and new.frame and not process.link and not self.ranks_apart:
             self._waited_at.setdefault(new.rank or new.frame, new.frame)
         if _IS.failed_import(new.type):
             # Code prints these and goes on, so only the last one may be the ending.
+            self.survived += [c for c in self.candidates if _IS.failed_import(c.type)]
             self.candidates = [c for c in self.candidates if not _IS.failed_import(c.type)]
             new.distance = Distance.CONSEQUENCE
         else:

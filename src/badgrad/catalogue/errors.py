@@ -71,6 +71,8 @@ class Error:
     called: str = ""
     recovery: Patterns = ()
     yields_to: Sequence[str] = ()
+    broad: bool = False
+    subject: str = "Other errors"  # Its file's.
 
     @property
     def messages(self) -> list[str]:
@@ -88,6 +90,7 @@ class Catalogue:
 
 @dataclass(frozen=True, config=NO_OTHER_KEYS)
 class ErrorsFile:
+    subject: str = Error.subject
     signs: dict[str, Sign] = field(default_factory=dict)
     errors: dict[str, Error] = field(default_factory=dict)
 
@@ -102,7 +105,10 @@ def read_catalogue(book: Book) -> Catalogue:
             written.signs.keys() & written.errors.keys()
         ):
             raise BookError(f"{path.name}: the name {min(twice)} is already taken.")
-        added = [_completed(name, error, chapters) for name, error in written.errors.items()]
+        added = [
+            _completed(name, replace(error, subject=written.subject), chapters)
+            for name, error in written.errors.items()
+        ]
         errors += added
         # One error can be a sign for the causes of another, as a warning before a crash is.
         signs |= written.signs | {e.name: Sign(e.called or f'"{e.wordings[0]}"') for e in added}
@@ -132,8 +138,12 @@ def _with_its_chapter(name: str, cause: Cause, chapters: Mapping[str, Chapter]) 
     if cause.chapter and not cause.says:
         chapter = chapters[cause.chapter]
         return replace(cause, says=chapter.title, fix=cause.fix or chapter.quick_fix)
-    if not cause.says:
-        raise BookError(f"The error {name}: a cause needs a chapter, or both says and fix.")
+    if not (cause.says and cause.fix):
+        raise BookError(f"The error {name}: a cause needs a chapter, or says and its own fix.")
+    if page in chapters and not cause.section:
+        raise BookError(
+            f"The error {name}: name the section of {page} that explains the cause."
+        )
     return cause
 
 

@@ -16,7 +16,7 @@ REWRITES = [
 ]
 # How a launcher marks a line, and what it counts.
 RANKS = [
-    (r"[Rr]ank ?(\d{1,6})\]", "rank"),
+    (r"\[rank ?(\d{1,6})\]", "rank"),
     (r"\[\d+,(?:mpirank:)?(\d{1,6})[^\]]{0,30}\]<std", "rank"),
     (r"\([^()]{0,80}\brank=(\d{1,6})[^()]{0,60}\) ", "rank"),
     (r"\[default(\d{1,6})\]", "local rank"),
@@ -86,11 +86,12 @@ LINES = {
     "expected": r"(?:Key|Attribute|Import|NotFound)Error$|StopIteration$|Empty$",
     "failed_import": r"(?:Import|ModuleNotFound)Error$",
     "native": "|".join(_NATIVE),
+    "nccl_rank": r"Rank (\d{1,6})\]",
     "spawned": r"^-- Process (\d{1,6}) terminated",
     "local_rank": r"\) local_rank: (\d{1,6})",
     "root_cause": r"^Root Cause \(first observed",
     "summary_rank": r"^rank +: (\d{1,6}) \(local_rank",
-    "step": r"[Ll]oss['\"]? ?[:=]? *\d+\.\d",
+    "step": r"[Ll]oss[\w/]{0,20}['\"]? ?[:=]? *['\"]?(?:tensor\()?\d+\.\d",
 }
 
 

@@ -1,7 +1,10 @@
 """Every list of cases, from the chapters' headers: the map, the index and the README's."""
 
+import html
 import re
 from collections.abc import Mapping
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from mdit_py_plugins.anchors.index import slugify
@@ -18,6 +21,7 @@ from badgrad.records.files import read_text, write_whole
 
 GPU_STATES = {"fresh": "Recorded", "stale": "Out of date", "never": "Not yet run"}
 GENERATED = re.compile(r"(?s)(<!-- Generated from (.*?) by .*?-->\n).*?(<!-- End of generated)")
+_SUBJECT = attrgetter("subject")
 PAGES_WITH_LISTS = "README.md", "book/intro.md", "book/manual/records.md"
 
 
@@ -81,7 +85,8 @@ def index_sections(book: Book) -> str:
             for caption, part in book.cases_by_part().items()
         ),
         "By error message": "\n\n".join(
-            _error(error, catalogue.chapters) for error in catalogue.errors
+            f"### {subject}\n\n" + "\n\n".join(_error(e, catalogue.chapters) for e in errors)
+            for subject, errors in groupby(sorted(catalogue.errors, key=_SUBJECT), _SUBJECT)
         ),
         "Status": table(
             ["Chapter", "Reproduction", "Affected", "Fixed", "GPU"],
@@ -104,7 +109,10 @@ def _error(error: Error, chapters: Mapping[str, Chapter]) -> str:
 
     wordings = "\n".join(["```text", *error.wordings, "```"])
     causes = "\n".join(map(item, error.causes))
-    return f"(error-{error.name})=\n{wordings}\n\n{causes}"
+    summary = f"<summary><code>{html.escape(error.wordings[0])}</code></summary>"
+    # A browser unfolds the entry when a link or its own search leads inside.
+    inside = f"(error-{error.name})=\n{wordings}\n\n{causes}"
+    return f'<details class="error-entry">{summary}\n\n{inside}\n\n</details>'
 
 
 def _symptoms(case: Chapter) -> str:
