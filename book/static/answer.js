@@ -113,8 +113,9 @@ async function* answerTo(text) {
   const diagnosis = diagnose(text);
   // One word, such as the name of an exception, is a query and not an unknown crash.
   const isDiagnosed = diagnosis.findings.some(({ name }) => name || /\s/.test(text.trim()));
-  if (isDiagnosed || isLog(text)) yield showDiagnosis(diagnosis);
-  if (isLog(text)) return;
+  const isWholeAnswer = isLog(text) || (isDiagnosed && text.trim().includes("\n"));
+  if (isDiagnosed || isWholeAnswer) yield showDiagnosis(diagnosis);
+  if (isWholeAnswer) return;
 
   await Promise.all(SEARCH_SCRIPTS.map(loadScript));
   const { results, guesses } = searchBook(text);

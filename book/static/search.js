@@ -35,7 +35,8 @@ function isOnSubject(hit, terms, jargon) {
 function searchByWords(typed, guesses, index) {
   const words = typed.map((word) => guesses.get(word) ?? word);
   const phrase = words.join(" ");
-  const terms = [...new Set(index.termsOf(phrase))];
+  // A number is the reader's own, and no page needs to have it.
+  const terms = [...new Set(index.termsOf(phrase))].filter((term) => /[a-z]/.test(term));
   const jargon = index.termsOf(typed.filter((word) => SEARCHED.jargon.includes(word)).join(" "));
   const covers = coverageTest(terms, index);
 
@@ -51,8 +52,9 @@ function searchByWords(typed, guesses, index) {
   const pages = hits.filter((hit) => anyFits && (covers(hit) || hit.score >= LEAST_SCORE * hits[0].score));
   const errors = ranked(index.errors(terms).filter(covers)).slice(0, MOST_ERRORS);
   // Part of a message leads to that error, unless a page is about it. Otherwise pages lead.
-  const isAboutIt = pages.length > 0 && inSubject(pages[0], terms).length === terms.length;
-  const leading = isAboutIt ? [] : errors.filter(quotes);
+  const isAboutIt = (hit) => inSubject(hit, terms).length === terms.length;
+  const isPart = (hit) => quotes(hit) || (terms.length > 2 && isAboutIt(hit));
+  const leading = pages.slice(0, 3).some(isAboutIt) ? [] : errors.filter(isPart);
   return [...leading, ...pages.slice(0, 3), ...errors, ...pages.slice(3)];
 }
 

@@ -53,6 +53,7 @@ def search(search_page):
         ("constructor dropout", "recompute-dropout-mask"),
         ("gradient acumulation", "accumulation-mean-of-means"),
         ("Failed to find C compiler", "symptoms"),
+        ("dataloader worker killed", "symptoms"),
     ],
 )
 def test_search_finds_what_people_type(search, query, name):
@@ -84,6 +85,7 @@ def test_a_real_question_has_its_answer_among_the_first_three(search, query, nam
 
 def test_no_page_fits_a_query_on_something_else(search):
     assert search("best pizza in town") == []
+    assert search("RuntimeError: the flux capacitor overheated") == []
     # The rule is general, so a few get through on words that the book happens to use.
     answered = [query for query in OFF_TOPIC if search(query)]
     assert len(answered) <= len(OFF_TOPIC) / 5, answered

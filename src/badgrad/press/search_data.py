@@ -92,4 +92,5 @@ def _jargon(pages: list[Entry]) -> list[str]:
         text = " ".join(page.get(key, "") for key in ("title", "phrases", "symptoms", "text"))
         for word in re.findall(r"\b[A-Za-z][A-Za-z0-9]+\b", text):
             lead[word.lower()] += 1 if re.search("[A-Z0-9]", word[1:]) else -1
-    return sorted(word for word, count in lead.items() if count > 0)
+    # The type of an exception says little of what it is about.
+    return sorted(w for w in +lead if not w.endswith(("error", "warning")))
