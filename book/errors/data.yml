@@ -38,8 +38,8 @@ errors:
           padded length.
         unless: [in-collator]
         test: Print the shapes in the list on the failing line.
-        fix: Pad them to one size, or join them with `torch.cat`. For accelerate's `dispatch_batches`, set
-          it to `False`.
+        fix: Pad them to one size, or join them with `torch.cat`. If the message names `dispatch_batches`,
+          set that to `False`, so that each rank fetches its own batches.
   uncollatable-sample:
     wordings:
       - batch must contain tensors, numpy arrays, numbers, dicts or lists
@@ -56,6 +56,7 @@ errors:
         test: See whether the message names `NoneType`, and print the special tokens' ids.
         fix: Set that token or option before the dataset is prepared.
   cannot-pickle:
+    broad: true
     called: an object that cannot be pickled
     wordings:
       - Can't pickle local object
@@ -68,8 +69,8 @@ errors:
           a local function or an open file. Windows, macOS and Python 3.14 do not fork by default.
         against: [pickling-for-save]
         test: Run with `num_workers=0`, or call `pickle.dumps` on the dataset and the collator.
-        fix: Define functions and classes at the top level of a module, and open files on first use in
-          the worker.
+        fix: Define functions and classes at the top level of a file, not in a notebook's cell, and open
+          files on first use in the worker.
       - says: A whole model or config is saved, copied or sent to another process, and it holds a hook,
           a lock, a generator or a process group.
         test: Call `pickle.dumps` on each of the object's attributes, to find the one that fails.
@@ -93,11 +94,12 @@ errors:
         test: Print `torch.cuda.is_initialized()` just before the launch.
         fix: Restart, and move all GPU code and the imports that run it into the training function. Or
           launch a script with `torchrun`.
-      - says: A forked worker inherited GPU or pinned tensors from its parent, and failed as it freed them.
-        source: https://github.com/vllm-project/speculators/pull/889
+      - says: A forked worker inherited CUDA's state from its parent, and aborted as it touched or freed
+          it.
+        source: https://github.com/NVIDIA-NeMo/Automodel/pull/2386
         needs: [cuda-not-initialized]
         test: See whether it happens as workers start or exit, and goes away with `num_workers=0`.
-        fix: Pass `multiprocessing_context="spawn"` to the loader.
+        fix: Pass `multiprocessing_context="spawn"` and `persistent_workers=True` to the loader.
   unguarded-main:
     wordings: [An attempt has been made to start a new process before the current process has finished]
     causes:
@@ -167,6 +169,7 @@ errors:
           `set_default_tensor_type`.
         fix: Leave the default device and the samples on the CPU, and move each batch in the loop.
   unreadable-sample:
+    broad: true
     called: a sample's file that cannot be read
     wordings:
       - "UnidentifiedImageError: cannot identify image file"
@@ -186,6 +189,7 @@ errors:
         test: Read the rows with `json`, and count the types of that field.
         fix: Give the field one form in every row, or store it as a JSON string.
   batch-field-missing:
+    broad: true
     called: a usual field that a sample or a batch lacks
     wordings: ["KeyError: 'input_ids'"]
     patterns:

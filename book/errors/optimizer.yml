@@ -13,9 +13,13 @@ errors:
       - No inf checks were recorded for this optimizer.
       - No inf checks were recorded prior to update.
     causes:
-      - chapter: stale-optimizer-parameters
+      - says: The optimizer holds weights that the model no longer uses, since it was built before they
+          were replaced, as by a new head, sharding or `assign=True`.
+        chapter: stale-optimizer-parameters
+        section: With a gradient scaler
         test: Compare the `id` of each tensor in `optimizer.param_groups` with those in
           `model.parameters()`. They must be the same tensors.
+        fix: Build the optimizer, and its scheduler, after every line that changes the model.
       - chapter: frozen-input-checkpoint
         for: [no-input-requires-grad, checkpointing]
         test: After backward, list the trainable weights whose `grad` is `None`. Repeat without
@@ -52,17 +56,18 @@ errors:
         fix: Build the model and the groups as the first run did. If the change is meant, load only the
           model's weights, and start a new optimizer.
   optimizer-state-key:
+    broad: true
     called: an optimizer's state with an entry missing
     wordings: ["KeyError: 'exp_avg'"]
     patterns: ['keyerror:(\w{1,20}_exp_avg|momentum_buffer|betas|bias_correction|capturable|state1)']
     causes:
       - says: The loaded state was saved by another kind of optimizer, or by another release of it.
-        source: https://github.com/deepspeedai/DeepSpeed/pull/8278
         test: Compare the keys of one weight's saved state, and of its group, with those after one step of
           a new run.
         fix: Resume with the optimizer that saved the state, or load only the model's weights.
       - says: The optimizer creates a weight's state at its first step with a gradient, and this entry is
           read before it exists.
+        source: https://github.com/kozistr/pytorch_optimizer/issues/279
         test: Print the state's keys for the failing weight, and see whether it has had a gradient.
         fix: Create the entry when it is missing, or skip weights whose state is empty.
   no-parameters:
@@ -126,7 +131,10 @@ errors:
         fix: Give those weights an optimizer of their own, `AdamW` beside Muon or `SparseAdam` for sparse
           gradients.
   number-as-text:
+    broad: true
+    called: a number that is compared with a string
     wordings: ["'<=' not supported between instances of 'float' and 'str'"]
+    patterns: ['not supported between instances of str and float']
     causes:
       - says: A setting such as the learning rate is a string. PyYAML reads `1e-4` as text, since it has
           no decimal point.
@@ -138,8 +146,7 @@ errors:
     patterns: ['lr_schedule\w{1,2}\.py(?:(?!,line\d).){0,20},line\d+.{0,250}valueerror:zip\(\)argument']
     causes:
       - says: The optimizer's groups changed after the scheduler was built. DeepSpeed drops an empty
-          group,
-          such as LoRA's group without weight decay, and torch checks the count from 2.10 on.
+          group, such as LoRA's group without weight decay, and torch checks the count from 2.10 on.
         source: https://github.com/OpenRLHF/OpenRLHF/issues/1225
         test: Compare `len(scheduler.base_lrs)` with `len(optimizer.param_groups)` at the first step.
         fix: Leave empty groups out, or build the scheduler after the optimizer is wrapped and has all its
@@ -173,8 +180,11 @@ errors:
   packed-without-kernel:
     wordings: ["can't keep packed sequences apart without"]
     causes:
-      - chapter: packed-sequence-leak
+      - says: The model has convolutions or recurrent layers, which need an optional kernel to keep packed
+          documents apart, and that kernel is not available.
+        chapter: packed-sequence-leak
+        section: Fix
         proof: []
         test: Run one step with each document in its own padded row.
         fix: Install the package that the message names, which needs a CUDA card, or train without
-          packing.
+          packing. Do not just drop `seq_idx`, or one document will leak into the next.

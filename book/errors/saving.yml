@@ -11,17 +11,25 @@ signs:
     near: ['torch\.size\(\[0\]\)', 'shape torch\.size\(\[\d+\]\)from[a-z,]{1,50}\.size\(\[\d+,',
       ',\d+\]\)from[a-z,]{1,50}\.size\(\[\d+\]']
   head-differs:
-    says: a mismatch in an embedding or a head
-    near: ['size mismatch for[\w.]{0,80}(embed_tokens|word_embeddings|wte|head|classifier|fc|score)\.']
+    says: an embedding or a head that differs only in its number of rows
+    near: ['(embed_tokens|embeddings|wte|head|classifier|fc(?<!_fc)|score)(\.(?!lora)\w{1,20}){0,2}
+      \.weight:copying a param with shape torch\.size\(\[\d+,(\d+)\]\)from[a-z,]{1,50}\.size\(\[\d+,\3\]']
   optimizer-key:
     says: a missing key of the optimizer's
     near: ['missing key in checkpoint state_dict:[\w.]{0,40}optim']
   shared-memory-full:
     says: a file in shared memory
-    near: ['file</torch_', 'shared memory\(shm\)', '/dev/shm']
+    near: ['file</torch_', 'shared memory\(shm\)', 'left on device:/dev/shm']
   windows-file-lock:
     says: Windows refusing a file that is in use
     near: ['code:1224', 'os error 1224', 'winerror(32|1224)']
+  folder-refused:
+    says: a folder that is missing or not writable
+    near: ['serializing:.{0,60}(no such file|permission denied)', 'parent directory.{1,200}does not exist']
+  # 149 is a real pickle, of a protocol that the safe loader does not read.
+  not-a-pickle:
+    says: a byte that the safe loader cannot read
+    near: ['unsupported operand(?!149)\d']
 
 errors:
   state-keys:
@@ -44,7 +52,8 @@ errors:
           or one of two tied weights.
         test: See whether all the missing keys are frozen or tied weights.
         fix: Load the base model first, and then the part with `strict=False`, or with
-          `PeftModel.from_pretrained`. Check that no key is unexpected.
+          `PeftModel.from_pretrained`. Check that no key is unexpected, or its weight is silently not
+          loaded.
   state-sizes:
     called: a saved weight of another size than the model's
     wordings:
@@ -61,7 +70,8 @@ errors:
         unless: [saved-in-pieces]
         test: Compare the two first dimensions with `len(tokenizer)` or your number of classes.
         fix: Call `resize_token_embeddings` as the first run did, before loading. For a new head, drop its
-          keys, or pass `ignore_mismatched_sizes=True`.
+          keys, or pass `ignore_mismatched_sizes=True`. Either way, each weight that differs starts at
+          random and must be trained.
       - says: The weights were sharded when they were saved or loaded, as under ZeRO-3 or FSDP, so one
           side has only a piece or a placeholder.
         source: https://github.com/Lightning-AI/pytorch-lightning/issues/7282
@@ -75,26 +85,27 @@ errors:
       - says: The model or the trainer now asks for a key that the saved run did not have, after a change
           of version, options or wrapping.
         test: Look for the key in `FileSystemReader(path).read_metadata().state_dict_metadata`.
-        fix: Resume with the code and options that saved it, or leave that key out of what you load. Use
-          `get_state_dict`, whose names do not depend on wrappers.
+        fix: Resume with the code and options that saved it, or leave that key out of what you load, which
+          leaves it at its initial value. Use `get_state_dict`, whose names do not depend on wrappers.
       - says: A weight never got a gradient, so the optimizer saved no state for it, but the loader
           expects state for every weight.
         source: https://github.com/PrimeIntellect-ai/prime-rl/pull/3399
         needs: [optimizer-key]
         test: See whether the key belongs to an unused part, such as a vision tower in a run on text.
-        fix: Freeze that part, or load only the optimizer with
-          `DefaultLoadPlanner(allow_partial_load=True)`.
+        fix: Freeze that part, or load the optimizer, in a call of its own, with
+          `DefaultLoadPlanner(allow_partial_load=True)`. That skips any missing key without an error, so
+          do not use it for the model.
   weights-only:
     wordings: ['UnpicklingError: Weights only load failed']
     causes:
       - says: Since torch 2.6, `torch.load` accepts only tensors and plain values by default, and this
           file also holds objects, such as a config or NumPy's random state.
-        source: https://github.com/axolotl-ai-cloud/axolotl/issues/2610
         test: The message names the class that it refused, after "Unsupported global".
         fix: Allow that class with `torch.serialization.add_safe_globals`, or upgrade the library that
           loads it. Pass `weights_only=False` only for a file that you trust, since it can run code.
       - says: The file is not a torch checkpoint, but a safetensors file, a Git LFS pointer or a web page.
-        test: See whether the message says "Unsupported operand", and run `head -c 200` on the file.
+        for: [not-a-pickle]
+        test: Run `head -c 200` on the file. A checkpoint from torch 1.6 or later starts with `PK`.
         fix: Fetch the real file, or load it with `safetensors.torch.load_file`.
   torch-too-old-to-load:
     wordings: [to upgrade torch to at least v2.6 in order to use the function]
@@ -121,28 +132,32 @@ errors:
       - says: Several ranks wrote the same file, or one read it while another was still writing.
         test: See whether every rank reaches the save, and whether the file loads once the job has ended.
         fix: Write an unsharded file from rank 0 only, and call `dist.barrier()` before any rank reads it.
-      - says: The file is not in the format that is being read, or is a Git LFS pointer or an empty
-          state dict.
+      - says: The file is not in the format that is being read, or is a Git LFS pointer or a web page.
         test: Look at its size, and run `head -c 200` on it.
-        fix: Run `git lfs pull`, or use the loader for its format. If it is empty, remove any override of
-          the model's `state_dict`.
+        fix: Run `git lfs pull`, fetch the file again, or use the loader for its format.
   disk-full:
     called: a write that failed
     wordings:
       - PytorchStreamWriter failed writing file
       - "OSError: [Errno 28] No space left on device"
       - "OSError: [Errno 122] Disk quota exceeded"
+      - "RuntimeError: Parent directory ... does not exist"
     patterns: ['inline_container\.cc:\d+\]\.unexpected pos', 'safetensorerror:error while serializing']
     causes:
       - says: The disk or your quota is full, often of old checkpoints, or of a cache in your home folder
           or in `/tmp`.
-        source: https://github.com/pytorch/pytorch/issues/10577
+        unless: [folder-refused]
         test: Run `df -h`, `df -i` and `quota` for the folder that was being written.
         fix: Free space, and keep fewer checkpoints, as with `save_total_limit`. Point `HF_HOME` and
           `TMPDIR` at a larger disk. Delete the half-written checkpoint before you resume.
       - says: A network or mounted file system failed during the write, or limits the size of a file.
+        unless: [folder-refused]
         test: Save the same state to a local disk.
         fix: Save locally, and copy the file afterwards.
+      - says: The output folder does not exist on this node, or this user may not write to it.
+        needs: [folder-refused]
+        test: Create a file in that folder, as the job's user and on the node that failed.
+        fix: Call `os.makedirs(folder, exist_ok=True)` before the save, or choose a folder that you own.
       - says: The folder that is full is shared memory, through which a loader's workers pass batches.
         needs: [shared-memory-full]
         test: Run `df -h /dev/shm` during training.
@@ -155,14 +170,15 @@ errors:
         fix: Save under another name.
   checkpoint-race:
     called: a checkpoint's folder that another rank changed
-    wordings: ['Directory not empty: ...checkpoint-']
+    wordings: ['Directory not empty: ...tmp-checkpoint-']
     patterns:
+      - 'directory not empty:[\w/.:-]{0,200}checkpoint-\d'
       - 'no such file or directory:[\w/.:-]{0,200}tmp-checkpoint-'
       - 'fileexistserror:\[errno17\]file exists:[\w/.:-]{0,200}(checkpoint|ckpt|step_?\d)'
     causes:
       - says: Several ranks create, rename or delete the same checkpoint folder at once, often on a shared
           file system.
-        source: https://github.com/huggingface/transformers/issues/27925
+        source: https://github.com/huggingface/transformers/issues/36076
         test: See whether only some ranks fail, and whether one process saves without the error.
         fix: Let global rank 0 alone change folders, with a barrier after it. With `Trainer`, upgrade
           transformers, and leave `save_on_each_node` off on a shared disk.
@@ -190,8 +206,8 @@ errors:
       - says: Two names in the state dict are one tensor, as with tied embeddings or a layer that is
           registered twice, and safetensors cannot store that.
         test: The message lists the names. Check that they are meant to be tied.
-        fix: Save with `safetensors.torch.save_model` or `torch.save`. In a transformers model, declare
-          the tie in `_tied_weights_keys`.
+        fix: Use `save_model` and `load_model` from `safetensors.torch`, or `torch.save`. In a
+          transformers model, declare the tie in `_tied_weights_keys`.
   save-not-contiguous:
     wordings: [You are trying to save a non contiguous tensor]
     causes:
@@ -201,6 +217,7 @@ errors:
         test: List the weights for which `is_contiguous()` is false.
         fix: Call `.contiguous()` on each value of the state dict before you save it.
   not-json:
+    broad: true
     wordings: ['TypeError: Object of type ... is not JSON serializable']
     causes:
       - says: A logged metric, such as the gradient norm, is a tensor or a NumPy number, and the
@@ -234,13 +251,14 @@ errors:
         test: Print the state's device and dtype before it is set.
         fix: Load with `map_location="cpu"`, or call `.cpu()` on the state.
   weight-name-unknown:
+    broad: true
     called: a weight's name that the other side does not have
     wordings: ["ValueError: There is no module or parameter named"]
     patterns: ['keyerror:[\w.]{1,150}\.(weight|bias|lora_[ab]|gate_up_proj|down_proj)']
     causes:
       - says: The two sides name the weights differently, as a trainer and a rollout engine or a converter
           do when their releases, or their classes for this model, do not match.
-        source: https://github.com/alibaba/ROLL/pull/500
+        source: https://github.com/vllm-project/vllm/issues/19149
         test: Print the names on both sides, and look for an extra level, such as `language_model`, or for
           fused and separate projections.
         fix: Install versions of transformers and the engine that the trainer supports together, or map
@@ -251,12 +269,15 @@ errors:
         fix: Merge the adapters or unwrap the model first, or strip that part from the names.
       - says: The weight is tied, frozen or on another pipeline stage, so this state dict leaves it out.
         test: See whether it is an embedding or a head, and check `tie_word_embeddings`.
-        fix: Take it from the weight to which it is tied, or skip it.
+        fix: Take it from the weight to which it is tied. Skip it only if the other side already has its
+          present values.
   checkpoint-file-missing:
+    broad: true
+    yields_to: [checkpoint-race]
     called: a checkpoint that lacks a file
     wordings: ["OSError: Error no file named", "OSError: ... does not appear to have a file named"]
     patterns:
-      - "filenotfounderror:\\[errno2\\]no such file or directory:(?!.{0,200}tmp-checkpoint)\
+      - "filenotfounderror:\\[errno2\\]no such file or directory:\
         [\\w/.:-]{0,200}(trainer_state\\.json|optimizer\\.(pt|bin)|_states\\.pt|/\\.metadata\
         |pytorch_model\\.bin)"
     causes:

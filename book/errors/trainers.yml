@@ -75,7 +75,6 @@ errors:
         fix: List this model's own names, or pass `target_modules="all-linear"`. A single string is read
           as a pattern for the whole name, so put plain names in a list.
       - says: The model already has adapters, or is wrapped otherwise than when the adapter was saved.
-        source: https://github.com/artidoro/qlora/issues/166
         test: Print the model just before the call, and look for `lora_A` or an extra level of names.
         fix: Add adapters once, to the plain model, with either `get_peft_model` or the trainer's
           `peft_config`.
@@ -137,7 +136,7 @@ errors:
         unless: [roles-refused]
         test: Print `tokenizer.chat_template`, and call `apply_chat_template` on one sample.
         fix: Copy the template from the model's instruction-tuned version, and give each message a `role`
-          and a `content`.
+          and a `content`. If the template's special tokens are new to this model, train their embeddings.
       - says: A conversation has a role, or an order of roles, that this model's template does not allow.
         needs: [roles-refused]
         test: Print the roles of the sample that fails.
@@ -166,9 +165,12 @@ errors:
         source: https://github.com/StarsfieldAI/R1-V/issues/91
         needs: [more-image-tokens]
         test: Look for the image token's id in the responses. The excess is usually one or two tokens.
-        fix: Forbid that token when sampling, or replace it in the responses.
+        fix: Forbid that token when sampling. Replacing it afterwards trains on a token that was not
+          sampled.
   prompt-too-long:
+    called: a prompt that is too long for the rollout engine
     wordings: ['ValueError: The decoder prompt ... is longer than the maximum model length']
+    patterns: ['valueerror:prompt length of\d+is longer than the maximum model length']
     causes:
       - says: A prompt, with its images or its earlier turns, is longer than the rollout engine allows.
         test: Tokenize the prompts with their template and images, and print the longest.
@@ -176,23 +178,23 @@ errors:
   generations-per-batch:
     called: a batch that does not hold whole groups of generations
     wordings: [must be evenly divisible by the number of generations per prompt]
-    patterns: ['valueerror:.{0,80}must be divisible by num_generations']
+    patterns: ['valueerror:.{0,80}must be divisible by(num_generations|the number of generations)']
     causes:
       - says: GRPO compares the generations of one prompt, so a batch must hold a whole number of groups.
         test: Divide the batch size in the message by `num_generations`.
         fix: Choose a `num_generations` that divides it. Count only the GPUs that train.
   metric-missing:
+    broad: true
     called: a monitored metric that was never logged
     wordings:
       - training argument is set to ... which is not found in the evaluation metrics
       - "RuntimeError: Early stopping conditioned on metric"
     patterns:
-      - 'keyerror:eval_[a-z]'
+      - 'keyerror:eval_(?!data|strategy|step|batch|interval|freq|config|file|path|mode|split|only)[a-z]'
       - 'misconfigurationexception:(reducelronplateau conditioned on|modelcheckpoint\(monitor=)'
     causes:
       - says: The metric that picks the best model has another name than the one that is logged, or
           evaluation has not run yet.
-        source: https://github.com/DiffEqML/torchdyn/issues/43
         test: Run one evaluation, and print the names of its metrics.
         fix: Monitor one of those names, and evaluate at least as often as you save.
       - says: "`Trainer` found no labels in evaluation, as with a wrapped model, so it computed no loss
@@ -239,27 +241,26 @@ errors:
     wordings: ["Unsloth: Please file a bug report! Error patching"]
     causes:
       - says: Unsloth rewrites the source of trl's trainers, and the installed trl is newer than it knows.
-        source: https://github.com/unslothai/unsloth/issues/1699
+        source: https://github.com/unslothai/unsloth/issues/1700
         test: Compare the release dates of the installed `unsloth` and `trl`.
         fix: Upgrade `unsloth` and `unsloth_zoo` together, or go back to an earlier trl.
-  removed-lightning-api:
-    wordings:
-      - doesn't follow PyTorch's LRScheduler API
-      - Support for `..._epoch_end` has been removed in v2.0.0
+  lightning-scheduler:
+    wordings: [doesn't follow PyTorch's LRScheduler API]
     causes:
-      - says: Lightning is out of step with torch or with the script. Early releases do not recognize
-          torch 2's schedulers, and Lightning 2 dropped hooks that older scripts use.
+      - says: Lightning is older than torch. Releases before 1.9 do not recognize torch 2's schedulers.
         source: https://github.com/Lightning-AI/pytorch-lightning/issues/15912
         test: Print the versions of torch and Lightning, and compare them with the script's requirements.
-        fix: For a script written for Lightning 1, install 1.9 or the torch that the script pins. For a
-          scheduler class of your own, override `lr_scheduler_step`.
+        fix: For a script written for Lightning 1, install 1.9.5, or the torch that the script pins.
+      - says: The scheduler is not a subclass of torch's, as with timm's, so Lightning cannot step it.
+        test: Check `isinstance(scheduler, torch.optim.lr_scheduler.LRScheduler)`.
+        fix: Override `lr_scheduler_step` in your module, and step the scheduler there.
   quantized-offloaded:
     wordings: [Some modules are dispatched on the CPU or the disk]
     causes:
       - says: The quantized model does not fit in the GPU's free memory, so `device_map` sent a part of it
           to the CPU.
         test: Run `nvidia-smi` before loading, and compare the free memory with the model's size.
-        fix: Free the GPU, as by restarting the notebook, or load a smaller model.
+        fix: Free the GPU, or load a smaller model. In a notebook, restart the kernel.
   accelerator-state:
     wordings:
       - This happens if `AcceleratorState._reset_state()` was called

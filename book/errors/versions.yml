@@ -6,7 +6,7 @@ signs:
   patching-library:
     says: code that patches a library
     near: ['/unsloth[a-z_]{0,20}/[\w/.]{1,80}\.py', '/liger_kernel/transformers/', 'monkey_?patch',
-      'patch(?<!dispatch)(es|er|ing)?(\.py|/)', 'lce_forward']
+      'patch(?<!dispatch)(es|er|ing)?(/[\w/]{1,60})?\.py', 'lce_forward']
   downloaded-model-code:
     says: model code that came with the checkpoint
     near: [transformers_modules/]
@@ -25,13 +25,14 @@ signs:
     near: ['peft/config\.py.{0,300}typeerror:', 'in from_(dict|json_file).{0,300}typeerror:']
   config-attribute:
     says: a config that lacks one of the text model's fields
-    near: ['config object has no attribute(hidden_size|vocab_size|num_|use_cache|max_position|pad_token)']
+    near: ['config object has no attribute(hidden_size|vocab_size|use_cache|max_position|pad_token)',
+      'config object has no attribute num_(hidden|attention|key_value)']
   wrapper-lacks-attribute:
     says: an attribute sought on a wrapper or a processor
-    near: ['attributeerror:(optimizedmodule|peft|lora|accelerated)\w{0,40}object has no',
+    near: ['attributeerror:(optimizedmodule|peftmodel|loramodel|accelerated)\w{0,40}object has no',
       'attributeerror:\w{0,40}(wrapper|processor)object has no']
   module-wrapper-missing:
-    says: a missing `.module`
+    says: a missing attribute that only a parallel wrapper has
     near: ['object has no attribute(module(?!s|_)|no_sync)']
   python-number:
     says: a Python number in the place of a tensor
@@ -66,6 +67,16 @@ signs:
   getattr-loop:
     says: several frames of `__getattr__` in a row
     near: ['in __getattr__.{0,250}in __getattr__.{0,250}in __getattr__']
+  layer-input-refused:
+    says: a layer whose input is not a tensor
+    near: ['(conv\w{1,15}|linear)\(\)received an invalid combination of arguments-got\((?!tensor|param)']
+  size-refused:
+    says: a size that is a float or None
+    near: ['tuple of ints,but(got|found element of type)(float|nonetype)',
+      '(new|randn?|zeros|ones)\(\)received an invalid combination of arguments-got\((int,)?(float|none)']
+  text-argument:
+    says: a string among the arguments
+    near: ['invalid combination of arguments-got\((\w{1,20},){0,6}str[,)]', 'must be(number|float),not str']
 
 errors:
   call-signature:
@@ -94,24 +105,50 @@ errors:
         test: Find where the named function is defined, with `inspect.getsourcefile`. If that is a
           subclass or a patch, compare its arguments with the original's in the installed library.
         fix: Give the override the original's arguments and pass them on, or upgrade the package that
-          holds it. Do not just swallow `num_items_in_batch`, since the loss must be divided by it.
+          holds it. Do not just swallow `num_items_in_batch`, or accumulated losses get the
+          wrong scale.
       - says: The call is wrong in any release. An option is misspelt or meant for another class, or
           this caller was missed when the function changed.
         source: https://github.com/giuvecchio/matfuse/issues/5
         test: Print the type of the object that is called, and compare this call with one that works.
         fix: Correct the call. If the arguments come from `**config` or `**kwargs`, pass only those that
-          this function takes.
+          this function takes. An option that you drop has no effect, so check that you do not need it.
       - says: The batch, or an adapter's wrapper, passes a field that this model's `forward` does
           not take.
         needs: [batch-key-refused]
         test: Compare the batch's keys with the arguments of `forward`. With peft, check that `task_type`
           fits the model.
-        fix: Drop the field in the collator, or load the class that has a head and takes `labels`. For a
-          model that does not read text, leave peft's `task_type` unset.
+        fix: For `labels`, load the class that has a head. Drop a field in the collator only if the model
+          has no use for it. For a model that does not read text, leave peft's `task_type` unset.
       - says: The checkpoint's config was written by a newer release, and has a field that yours lacks.
         needs: [saved-config-refused]
         test: Look for the named argument in `adapter_config.json` or `config.json`.
         fix: Upgrade the library to the release that saved the checkpoint.
+  argument-types:
+    broad: true
+    called: a torch function that got an argument of the wrong type
+    wordings: ["TypeError: ...() received an invalid combination of arguments"]
+    patterns:
+      - 'typeerror:\w{1,40}\(\):argument\w{1,30}(\(position\d+\))?must be(number|int|float|tuple of ints),'
+      - 'typeerror:\w{1,40}\(\):argument\w{1,30}failed to unpack the object'
+    causes:
+      - says: A tuple, a list, a NumPy array or `None` arrived where torch expects a tensor. Often the
+          previous layer returns several values, or the batch was never converted.
+        for: [layer-input-refused]
+        test: The message lists the types that the function got. Find the one that is wrong, and print it
+          in the last frame of your own code.
+        fix: Take the tensor out of the tuple, or convert the array with `torch.as_tensor`.
+      - says: A size is a float, since it was computed with `/`, or is `None`, since a setting is missing.
+        for: [size-refused]
+        test: Print the sizes that the failing layer or tensor is built with.
+        fix: Divide with `//`, after checking that nothing remains, or supply the setting.
+      - says: The call was written for another release, so a value lands in the wrong argument or has a
+          name that this release lacks. Or a number was read from a config as text.
+        for: [text-argument]
+        test: Follow the wrong value back to where it was passed, which may be a constructor. Compare that
+          call with the installed function's signature.
+        fix: Pass the arguments by name, or install the release that the code asks for. Convert text with
+          `float` or `int`.
   missing-attribute:
     broad: true
     called: an object that lacks an attribute
@@ -144,7 +181,7 @@ errors:
           misspelt.
         test: Search the class for the line that assigns it, and see whether that line runs with your
           settings.
-        fix: Give it a default in `__init__`, or turn on the option that creates it.
+        fix: Correct the name, set the attribute before its first use, or turn on the option that sets it.
       - says: The config is a multimodal one, which keeps the text model's fields in `text_config`.
         needs: [config-attribute]
         test: Print the config, and look for the field one level down.
@@ -182,12 +219,30 @@ errors:
     causes:
       - says: The name was added, moved or removed in another release of that package than the one
           that is installed.
-        source: https://github.com/verl-project/verl/pull/6682
         test: The last frame shows which package asks for the name. Compare its requirements with the
           installed version, or run `pip check`.
         fix: Upgrade or pin the two packages together, or import the name from its new place. For
-          transformers' `AdamW`, use `torch.optim.AdamW`.
+          transformers' `AdamW`, use `torch.optim.AdamW`. Pass it `eps=1e-6` and `weight_decay=0` if you
+          relied on the old defaults.
       - *shadowed
+  missing-package:
+    broad: true
+    yields_to: [missing-import]
+    called: a package that Python cannot find
+    wordings: ["ImportError: ... library but it was not found in your environment"]
+    # Only at the end of a traceback, since libraries also print this about optional packages.
+    patterns: [',line\d+,in(?:(?!,line\d|error:).){1,250}modulenotfounderror:no module named']
+    causes:
+      - says: The package is not installed for the interpreter that runs the job. A launcher, a notebook
+          or another node may use another environment than your shell.
+        test: Print `sys.executable` in the failing process, and import the package with that interpreter.
+        fix: Install it with that interpreter's `-m pip install`, on every node. Take its name from the
+          project's requirements, since it may differ from the name that is imported.
+      - says: The module is a part of the project, and its folder is not on Python's path, or it is an
+          extension or a submodule that was never built or fetched.
+        test: Search the project for a file or a folder of that name, and print `sys.path`.
+        fix: Run `pip install -e .` in the project's root, or add the root to `PYTHONPATH`. Follow the
+          project's steps for its submodules and extensions.
   undefined-in-library:
     broad: true
     called: a name that is not defined inside a library
@@ -215,7 +270,7 @@ errors:
     causes:
       - says: The function returns another number of values in the installed release than in the one
           for which the caller, or a patch of it, was written.
-        source: https://github.com/HighCWu/control-lora-v2/issues/6
+        source: https://github.com/huggingface/diffusers/issues/11732
         test: Read the `return` of the function that the failing line calls. Attention layers in
           transformers, and `unpad_input` in flash-attn, have both changed theirs.
         fix: Install the version that the caller was written for, or unpack what is returned now.
@@ -259,11 +314,13 @@ errors:
         for: [python-container, in-dataset]
         test: Print the type of each field of `next(iter(loader))`.
         fix: Convert the field in the dataset or the collator, and move only tensors to the device.
-      - says: A loss or a count started as a Python number, and no tensor was added to it in this step.
+      - says: The loss is a Python number. It started as 0 and nothing was added in this step, or it went
+          through `.item()`, or a function's results were unpacked in the wrong order.
         needs: [python-number]
-        test: Print its type on the failing line, and see which terms or samples were skipped.
-        fix: Start from a tensor on the model's device. If the batch has no targets, use
-          `output.sum() * 0`, so that backward still runs.
+        test: Print the value on the failing line, and follow it back to the `return` or the sum that
+          made it.
+        fix: Keep the loss a tensor, and use `.item()` only for logging. If a batch has no targets, return
+          `(output * 0).sum()`, so that backward still runs on every rank.
   unexpected-none:
     broad: true
     called: a None where a value was expected
@@ -278,10 +335,10 @@ errors:
       - 'typeerror:expected tensor as element\d+in argument\d+,but got nonetype'
     causes:
       - says: An optional input or setting was left out, and this code path needs it. It may be a mask,
-          labels, an image, a token's id or a field of the config.
+          labels, an image, a field of the config, or the mesh of a parallelism that is off.
         test: Find which name on the failing line is `None`, and follow it back to the batch or the
           option that should have set it.
-        fix: Supply it, or skip the step that uses it when it is `None`.
+        fix: Supply it. Skip the step that uses it only if that step is optional, which a mask seldom is.
       - says: The installed library no longer fills in a value, such as a mask, positions or a cache,
           that a patch or older model code still expects.
         for: [patching-library, downloaded-model-code]
@@ -293,12 +350,12 @@ errors:
         test: Find where the value is assigned, and check that this line has run and that each branch
           returns something.
         fix: Add the missing `return`, or create or restore the value before its first use.
-      - says: A fused loss never builds the logits, so `outputs.logits` is empty for the trainer or the
+      - says: A fused loss never builds the logits, so `outputs.logits` is `None` for the trainer or the
           metric that reads it.
         source: https://github.com/linkedin/Liger-Kernel/issues/328
         needs: [logits-read]
         test: Run one step without the fused loss, such as with `use_liger_kernel=False`.
-        fix: Use `outputs.loss` alone, or turn off only the fused head. For Liger, that is
+        fix: Use `outputs.loss` alone, or turn off only the fused head. That costs memory. For Liger, pass
           `fused_linear_cross_entropy=False`.
       - says: A frozen or unused weight has no gradient, and the code reads `.grad` of every weight.
         needs: [gradient-read]
@@ -327,16 +384,17 @@ errors:
     causes:
       - says: The variable is set only in some branches, and your option, model type or batch takes none
           of them.
-        source: https://github.com/rungjoo/CoMPM/issues/8
+        source: https://github.com/KaiyangZhou/pytorch-vsumm-reinforce/issues/11
         test: Find each line that assigns it, and print the values in the conditions above them.
-        fix: Use a value that the code handles, or give the variable a default before the branches.
+        fix: Use a value that the code handles, or set the variable in the branch that your run takes.
       - says: The variable is set in a loop that never ran, since the loader is empty or a resumed run has
           no steps left.
-        source: https://github.com/pykeen/pykeen/issues/828
+        source: https://github.com/ultralytics/yolov3/issues/1281
         test: Print `len(loader)`, and the step at which the run starts.
         fix: Correct the data's path, or use a batch that is smaller than the dataset. After a resume,
           raise the number of steps.
   endless-recursion:
+    broad: true
     wordings: ["RecursionError: maximum recursion depth exceeded"]
     causes:
       - says: A patched `forward` calls itself, or the model is wrapped or patched again at every step or

@@ -1,4 +1,5 @@
 import pytest
+import torch
 import transformers
 from transformers.utils.versions import require_version
 
@@ -24,8 +25,14 @@ RAISED = {
     "Some specified arguments": lambda: parser().parse_args_into_dataclasses(["--gone"]),
     "Some keys are not": lambda: parser().parse_dict({"gone": 1}),
     "ImportError: ... is required": lambda: require_version("torch<1"),
+    "RuntimeError: This function was": lambda: torch.solve(1, 1),
+    "RuntimeError: `fused` and": lambda: torch.optim.Adam(
+        [torch.ones(1)], fused=True, foreach=True
+    ),
+    "is missing the required": lambda: torch.nn.ModuleList()(1),
 }
 ELSEWHERE = {
+    "Lightning raises it, and is not installed": ["Support for `"],
     "only older model code raises it": ["`rope_scaling` must", "ValueError: Unknown RoPE"],
     "OmegaConf raises it, and is not installed": [
         "ConfigAttributeError: Key",
@@ -34,6 +41,13 @@ ELSEWHERE = {
     "it needs an environment without accelerate": ["ImportError: Using the `Trainer`"],
 }
 LOGS = {
+    crash("RuntimeError: The `on_epoch_end` hook was removed in v1.8."): "The script or its",
+    crash("AttributeError: `np.float_` was removed in the NumPy 2.0"): "The script or its",
+    crash("MisconfigurationException: `gpus` is no longer supported"): "The script or its",
+    crash("ValueError: `x` was renamed", file="transformers_modules/m.py"): "Another package",
+    crash("AssertionError: Offloading is not supported with pipelines"): "Two options",
+    crash("CheckpointingException: flattened_range is not supported."): "Two options",
+    crash("NotImplementedError", "raise NotImplementedError"): "A setting has a value",
     crash(
         "KeyError: 'default'", "f = ROPE_INIT_FUNCTIONS[self.rope_type]"
     ): "The config's RoPE",

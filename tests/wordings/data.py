@@ -1,3 +1,4 @@
+import io
 import multiprocessing
 import pickle
 import threading
@@ -8,7 +9,7 @@ import torch
 from accelerate.utils import concatenate
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
-from wordings.trainers import tokenizer
+from wordings.trainers import tokenizer, with_trainer
 from wordings.versions import crash
 
 
@@ -44,7 +45,20 @@ def not_an_image():
     Image.open(__file__)
 
 
+def half_an_image():
+    from PIL import Image
+
+    Image.effect_noise((64, 64), 50).save(file := io.BytesIO(), "PNG")
+    Image.open(io.BytesIO(file.getvalue()[:500])).load()
+
+
+def streamed(trainer):
+    type(trainer)(trainer.model, trainer.args, train_dataset=Stream())
+
+
 RAISED = {
+    "OSError: image file": half_an_image,
+    "The train_dataset does": lambda: with_trainer(streamed),
     "stack expects each": lambda: default_collate([torch.ones(1), torch.ones(2)]),
     "Trying to resize storage": lambda: torch.from_numpy(numpy.ones(1)).resize_(2),
     "each element in list": lambda: default_collate([[1], [1, 2]]),
@@ -71,18 +85,15 @@ RAISED = {
 }
 ELSEWHERE = {
     "its words depend on the version of Python": ["Can't pickle local", "Can't get local"],
-    "it needs several ranks, or a dataset that streams": [
-        "You can't use batches",
-        "The train_dataset does",
-        "max_steps must be",
-    ],
+    "it needs several ranks": ["You can't use batches"],
+    "Trainer's earlier check for a length comes first": ["max_steps must be"],
     "it needs a process that has run out of files": [
         "OSError: [Errno 24]",
         "Too many open files.",
         "received 0 items",
     ],
     "only CUDA raises it": ["only dense CPU", "Expected a 'cuda' device type"],
-    "it needs a damaged image, or pyarrow": ["OSError: image file", "cannot mix list"],
+    "pyarrow raises it, and is not installed": ["cannot mix list"],
 }
 
 STACK = "RuntimeError: stack expects each tensor to be equal size, but got [3] at entry 0"

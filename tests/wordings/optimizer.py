@@ -58,6 +58,7 @@ ELSEWHERE = {
 
 ZIP = "ValueError: zip() argument 2 is longer than argument 1"
 LOGS = {
+    crash("TypeError: '<' not supported between instances of 'str' and 'float'"): "A setting",
     crash("KeyError: 'optimizer'"): "The checkpoint lacks",
     crash(
         "ValueError: loaded state dict has a different number of parameter groups"

@@ -9,7 +9,7 @@ import torch.distributed.checkpoint as dcp
 import transformers
 from torch import nn, ones
 
-from wordings.trainers import with_trainer
+from wordings.trainers import llama, with_trainer
 from wordings.versions import crash
 
 
@@ -36,7 +36,25 @@ def greedy_with_temperature():
     transformers.GenerationConfig(do_sample=False, temperature=0.5).validate(strict=True)
 
 
+def pretrained(weights=True, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        model = llama()
+        (model if weights else model.config).save_pretrained(folder)
+        type(model).from_pretrained(folder, **options)
+
+
+def saved_with_a_tie():
+    model = llama()
+    model.again = model.embed_tokens
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+
+
 RAISED = {
+    "OSError: Error no file": lambda: pretrained(weights=False),
+    "You set `ignore_mismatched": lambda: pretrained(vocab_size=8),
+    "The weights trying to be": saved_with_a_tie,
+    "RuntimeError: Parent directory": lambda: torch.save({}, "no-such-folder/weights.pt"),
     "Error(s) in loading state_dict for ... M": lambda: nn.Linear(1, 1).load_state_dict({}),
     "Error(s) in loading state_dict for ... U": lambda: nn.ReLU().load_state_dict({"a": 1}),
     "size mismatch for": lambda: nn.Linear(1, 1).load_state_dict(nn.Linear(2, 1).state_dict()),
@@ -65,13 +83,8 @@ ELSEWHERE = {
         "OSError: [Errno 122]",
         "Directory not empty",
     ],
-    "only an older torch, or Windows, has it": ["to upgrade torch"],
-    "it needs a pretrained model on disk": [
-        "OSError: Error no file",
-        "OSError: ... does not appear",
-        "You set `ignore_mismatched",
-        "The weights trying to be",
-    ],
+    "it needs a torch before 2.6": ["to upgrade torch"],
+    "it needs a model on the Hub": ["OSError: ... does not appear"],
 }
 
 LOADING = "RuntimeError: Error(s) in loading state_dict for Net:\n"
@@ -80,7 +93,15 @@ SIZE = (
     "the shape in current model is torch.Size([8, 4])."
 )
 MISSING = "RuntimeError: Missing key in checkpoint state_dict:"
+UNSAFE = "_pickle.UnpicklingError: Weights only load failed. Unsupported operand"
 LOGS = {
+    crash(f"{UNSAFE} 118"): "The file is not a torch",
+    crash(LOADING + SIZE.format("embed_tokens", "8, 2")): "The model's config",
+    crash(LOADING + SIZE.format("mlp.c_fc", "9, 4")): "The model's config",
+    crash(
+        "SafetensorError: Error while serializing: I/O error: No such file or directory"
+    ): "The output folder",
+    crash("OSError: [Errno 39] Directory not empty: 'out/checkpoint-50'"): "Several ranks",
     crash("KeyError: 'layers.0.qkv_proj.base_layer.weight'"): "The two sides name",
     crash(
         "FileNotFoundError: [Errno 2] No such file or directory: 'a/trainer_state.json'"

@@ -69,6 +69,10 @@ RAISED = {
     "is not supported. Currently": lambda: adapted(target_modules="0"),
     "You cannot cast a bits": lambda: quantized().to(torch.float16),
     "is not supported for quantized": lambda: quantized().half(),
+    "You cannot perform fine": lambda: with_trainer(
+        lambda trainer: transformers.Trainer(quantized(), trainer.args)
+    ),
+    "No modules were": lambda: adapted(target_modules=["0.0"], exclude_modules=["0.0"]),
     "Asking to pad": lambda: tokenizer()(["a"], padding=True),
     "Cannot handle batch": lambda: llama("LlamaForSequenceClassification")(
         torch.ones(2, 1).long()
@@ -87,7 +91,6 @@ ELSEWHERE = {
     "it needs datasets, trl, vLLM, Lightning or a quantizer, which are not installed": [
         "No columns in",
         "IndexError: Invalid key",
-        "You cannot perform fine",
         "The model you are trying",
         "Some modules are dispatched",
         "ValueError: The decoder prompt",
@@ -105,13 +108,11 @@ ELSEWHERE = {
         "Unsloth: Logits",
         "Unsloth: Please file",
         "doesn't follow PyTorch's",
-        "Support for `",
     ],
     "it would reset accelerate for the other tests": [
         "This happens if `Acc",
         "AcceleratorState has",
     ],
-    "peft raises it only for a mix of targets and exclusions": ["No modules were"],
 }
 
 NO_LOSS = (
@@ -130,6 +131,10 @@ LOGS = {
     crash(f"{IMAGES} 0, features 187"): "Truncation",
     crash(f"{IMAGES} 281, features 280"): "In a rollout",
     crash("ValueError: batch_size (6) must be divisible by num_generations (4)"): "GRPO",
+    crash("ValueError: size must be divisible by the number of generations used"): "GRPO",
+    crash(
+        "ValueError: Prompt length of 4834 is longer than the maximum model length of 4096."
+    ): "A prompt",
     crash("KeyError: 'eval_loss'"): "The metric that picks",
     crash("MisconfigurationException: ReduceLROnPlateau conditioned on metric"): "The metric",
     crash("ValueError: Mpt does not support gradient checkpointing."): "This model's class",

@@ -31,6 +31,10 @@ RAISED = {
     "TypeError: ...() got multiple": lambda: called(1, 2, model=3),
     "TypeError: ...() missing": lambda: called(1),
     "TypeError: ...() takes": lambda: called(1, 2, 3),
+    "TypeError: ...() received": lambda: torch.nn.Conv1d(1, 1, 1)((torch.ones(1, 1),)),
+    "ImportError: ... library": lambda: transformers.utils.requires_backends(
+        called, "sentencepiece"
+    ),
     "AttributeError: 'DynamicCache'": lambda: transformers.DynamicCache().seen_tokens,
     "AttributeError: 'LlamaAttention'": lambda: attention().rotary_emb,
     "AttributeError: 'TrainingArguments'": lambda: (
@@ -60,7 +64,21 @@ KEYWORD = "got an unexpected keyword argument"
 NO_ITEM = "TypeError: 'NoneType' object is not subscriptable"
 NO_SHAPE = "AttributeError: 'NoneType' object has no attribute 'shape'"
 TOO_MANY = "ValueError: too many values to unpack (expected 2)"
+INVALID = "received an invalid combination of arguments - got"
 LOGS = {
+    crash(f"TypeError: conv2d() {INVALID} (tuple, Parameter, NoneType)"): "A tuple, a list",
+    crash(f"TypeError: full() {INVALID} (tuple, str, dtype=torch.dtype)"): "The call was",
+    crash(f"TypeError: new() {INVALID} (float, int)"): "A size is a float",
+    crash(
+        "TypeError: full(): argument 'fill_value' (position 2) must be Number, not str"
+    ): "The call was written",
+    crash(
+        "TypeError: empty(): argument 'size' failed to unpack the object at pos 2 with error "
+        '"type must be tuple of ints,but got float"'
+    ): "A size is a float",
+    crash("ModuleNotFoundError: No module named 'einops'", "import einops"): "The package is",
+    crash("AttributeError: 'TrainConfig' object has no attribute 'num_workers'"): "A library",
+    crash("AttributeError: 'LoraConfig' object has no attribute 'use_dora'"): "A library",
     crash("NameError: name 'selective_scan_cuda' is not defined"): "The library imports",
     crash(f"TypeError: Trainer.__init__() {KEYWORD} 'tokenizer'"): "The caller was written",
     crash(f"TypeError: Mine.compute_loss() {KEYWORD} 'num_items_in_batch'"): "An override",
@@ -95,7 +113,7 @@ LOGS = {
     crash("TypeError: linear(): argument 'input' must be Tensor, not str"): "A layer or",
     crash("TypeError: tuple indices must be integers or slices, not tuple"): "A layer or",
     crash("AttributeError: 'list' object has no attribute 'to'"): "A field of the batch",
-    crash("AttributeError: 'int' object has no attribute 'backward'"): "A loss or a count",
+    crash("AttributeError: 'int' object has no attribute 'backward'"): "The loss is a Python",
     crash(NO_SHAPE): "An optional input",
     crash("TypeError: 'NoneType' object is not iterable"): "An optional input",
     crash("TypeError: object of type 'NoneType' has no len()"): "An optional input",
