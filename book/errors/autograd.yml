@@ -46,6 +46,11 @@ errors:
       - is at version 1; expected version 0 instead
     causes:
       - chapter: inplace-on-saved-tensor
+        section: Make a new tensor
+        says: An in-place op, such as `+=` or `inplace=True`, overwrote a tensor that an earlier op
+          saved for backward.
+        fix: On the lines after the op that the message names, write `out = out + x` and
+          `inplace=False`. Do not hide the write with `.data`, which makes the gradient wrong.
         test: Run it under `badgrad watch --trace`, which names the line that wrote the tensor.
       - chapter: inplace-on-saved-tensor
         section: A loop that writes into slices
@@ -59,8 +64,8 @@ errors:
           overwrote a buffer, such as BatchNorm's statistics.
         needs: [vector-written]
         test: Run the same step without DDP. This cause then goes away.
-        fix: Give DDP `broadcast_buffers=False`, or join the two inputs into one batch. torch 2.12
-          removes this cause.
+        fix: Upgrade to torch 2.12, or give DDP `broadcast_buffers=False`. With that option, each rank
+          keeps its own running statistics.
       - chapter: inplace-on-saved-tensor
         section: The same error from an optimizer
         says: An optimizer stepped between a forward and its backward, as in a GAN or an actor and critic.
@@ -70,9 +75,17 @@ errors:
         fix: Run that forward after the step. Detach what one network's loss takes from the other,
           unless it should train it.
       - chapter: inplace-cross-entropy
+        section: Mechanism
+        says: A fused cross entropy overwrote the logits with their gradient, and another op had saved
+          them.
+        fix: Give the fused loss `logits.clone()`, which takes as much memory as the logits do.
         for: [fused-loss, logits-written]
         test: If you use a fused loss, pass it `logits.clone()`. The error goes if it was the writer.
       - chapter: backward-twice
+        section: Reproduce
+        says: With `retain_graph=True`, backward ran through an earlier step's graph, whose weights the
+          optimizer has since changed.
+        fix: Remove `retain_graph=True`, and detach any state that you carry from step to step.
         test: If you pass `retain_graph=True`, remove it. An error about a second backward then shows
           that a graph outlives its step.
   view-written:
@@ -92,7 +105,7 @@ errors:
         fix: To change a weight on purpose, do it under `torch.no_grad()`. Otherwise write to a `clone()`.
       - says: The model writes into its embeddings, for example to insert image features. With adapters
           and checkpointing, `enable_input_require_grads()` has made them a leaf, which forbids that.
-        source: https://github.com/huggingface/transformers/pull/35898
+        source: https://github.com/huggingface/transformers/pull/43418
         needs: [leaf-written]
         for: [embeddings-written, adapters]
         test: See whether the failing line writes to the embedding's output, and whether the error goes
@@ -117,6 +130,11 @@ errors:
       - Trying to backward an extra time. You are only allowed to backward once
     causes:
       - chapter: backward-twice
+        section: Quick fix
+        says: A tensor from an earlier step, such as a hidden state, a cache or a running total, still
+          holds that step's graph.
+        fix: Detach a carried state after each step. If the tensor is computed from a weight, compute it
+          in every forward instead. Do not add `retain_graph=True`.
         test: Before the failing forward, print `grad_fn` of each tensor that you keep from earlier,
           such as a hidden state or a cache. Any that is not `None` holds an old graph.
       - says: A reentrant checkpoint reads a tensor that is not among its positional arguments, such as
@@ -160,11 +178,11 @@ errors:
         for: [nothing-trainable, adapters]
         test: Just before the failing step, list the parameters whose `requires_grad` is true.
         fix: Pass `is_trainable=True` to `PeftModel.from_pretrained`, or unfreeze the weights to train.
-      - says: On a batch with no targets, or one that skips the trained layers, the loss is a constant.
-        source: https://github.com/huggingface/trl/pull/5826
+      - says: On a batch with no targets, the loss is a constant.
         for: [steps-before-backward-failed]
         test: Print the loss of the failing batch, and look for a branch that returns a new zero tensor.
-        fix: Return `output.sum() * 0` in that branch, which keeps the graph, or filter such samples out.
+        fix: Return `(output * 0).sum()` in that branch, which keeps the graph, or filter such samples
+          out.
   inference-tensor:
     wordings:
       - Inference tensors cannot be saved for backward
@@ -180,7 +198,6 @@ errors:
           `Trainer`.
       - says: The output of a frozen encoder, a teacher or a rollout was computed under `inference_mode`,
           and is then fed to trained layers or changed in place.
-        source: https://github.com/pytorch/pytorch/pull/161164
         test: Look for `inference_mode`, also as a decorator, where the failing line's inputs are made.
         fix: Use `torch.no_grad()` there, or `clone()` the result once you are outside that mode.
       - says: The model was loaded, moved or gathered under `inference_mode`, so its weights are
@@ -240,7 +257,6 @@ errors:
     patterns: ['derivative for (?![a-z0-9_:]{0,80}backward)[a-z0-9_:]{1,80} is not implemented']
     causes:
       - says: Training went through an op that has no backward, such as a kernel meant for inference.
-        source: https://github.com/hao-ai-lab/FastVideo/pull/1373
         test: The message names the op. Find the option that selects it, such as an attention backend
           or a quantised layer.
         fix: Select an implementation that supports training. For an op of your own, add a backward with
@@ -278,7 +294,7 @@ errors:
       - says: Code that sets `p.grad` itself, such as gradient surgery or a float32 copy of the weights,
           gives it a tensor of another dtype, device or shape.
         test: Compare the two tensors on the failing line.
-        fix: Assign `grad.to(p).view_as(p)`.
+        fix: Assign `grad.to(p)`. Add `view_as(p)` only if the gradient was flattened.
   rnn-backward-in-eval:
     wordings: [cudnn RNN backward can only be called in training mode]
     causes:
@@ -286,8 +302,8 @@ errors:
           cuDNN then saves nothing for backward.
         source: https://github.com/wiseodd/controlled-text-generation/issues/24
         test: Print the RNN's `training` just before its forward.
-        fix: Call `train()` before that forward. If it must stay in `eval()`, run it under
-          `torch.backends.cudnn.flags(enabled=False)`.
+        fix: Call `train()` before that forward, which also turns dropout on. If it must stay in
+          `eval()`, run it under `torch.backends.cudnn.flags(enabled=False)`.
   integer-requires-grad:
     called: a gradient required of an integer tensor
     wordings: [only Tensors of floating point dtype can require gradients]
@@ -312,7 +328,8 @@ errors:
           `torch.nn.utils.parametrizations`.
       - says: The line was given the result of an op, and not a parameter or a fresh input.
         test: Print the tensor's `grad_fn`.
-        fix: Use `x.detach()` for a tensor with no gradient, or `x.detach().requires_grad_()` for a new leaf.
+        fix: Use `x.detach()` for a tensor with no gradient, or `x.detach().requires_grad_()` for a new
+          leaf. Neither passes a gradient back to the earlier layers.
   numpy-needs-detach:
     called: a tensor in a graph passed to NumPy
     wordings: [Can't call numpy() on Tensor that requires grad]

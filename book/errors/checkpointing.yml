@@ -63,6 +63,11 @@ errors:
         fix: Compile the checkpoint together with its block, or neither. Until backward has run, do not
           call `eval()`, switch adapters or change `requires_grad`.
       - chapter: swiglu-checkpoint-amp
+        section: Quick fix
+        says: A fused op, such as xformers' SwiGLU, starts the recomputation while autograd is switched
+          off, so nothing is saved.
+        fix: Pass `use_reentrant=True`, with an input that requires a gradient. In your own op, read the
+          saved tensors before you switch autograd off.
         for: [none-recomputed, xformers, custom-function]
         test: Look for a count of 0 in recomputation, and run once without autocast. This cause gives
           0, and goes without autocast.
@@ -96,8 +101,8 @@ errors:
         needs: [other-dtype]
         unless: [attention-state-recomputed]
         test: Run one step in float32, with mixed precision off.
-        fix: Cast the inputs inside the checkpointed function. With FSDP, checkpoint each block first and
-          shard it afterwards, so that FSDP's casts are outside the checkpoint.
+        fix: Cast the inputs inside the checkpointed function. With FSDP, upgrade to torch 2.13, or
+          checkpoint each block before you shard it, which keeps FSDP's casts outside.
       - chapter: recompute-side-effects
         for: [recomputed-size-doubled]
         against: [other-dtype, recomputed-size-drifted]
@@ -112,6 +117,10 @@ errors:
         test: In a mixture of experts, see whether the shapes differ by only a few rows. Then record the
           router's `topk` indices in forward and in recomputation, and compare them.
       - chapter: recompute-dropout-mask
+        section: Quick fix
+        says: The recomputation drew other random numbers than the forward, and a shape depends on them.
+        fix: Leave `preserve_rng_state` at `True`, and draw from torch's default generator inside the
+          checkpoint.
         unless: [emptied, other-dtype]
         test: If shapes depend on random numbers, as in a noisy router, turn the noise off.
   recomputed-op-unknown:

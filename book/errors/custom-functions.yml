@@ -60,7 +60,6 @@ errors:
         fix: Give that layer the `in_features` that its input has.
       - says: A custom `backward` returns a gradient that is flattened, padded or not summed over a
           broadcast, or returns its gradients in the wrong order.
-        source: https://github.com/ucbrise/actnn/issues/26
         against: [gradient-of-builtin-op]
         test: The index counts the function's tensor inputs. Compare that input's shape with the gradient
           returned for it.

@@ -8,7 +8,8 @@ signs:
     near: ['error:.{0,130}(double|float64)']
   integer-operand:
     says: an integer operand
-    near: ['error:.{0,110}(type|found|got:?|and|expected|!=|for|\(|\.)(long(?!er)|int(?![a-z]{2})|short(?!er))']
+    near: ['error:.{0,110}(type|found|got:?|and|expected|!=|for|\(|\.)(long(?!er)|int(?![a-z]{2})|short(?!er))',
+      'scalar type int but']
   byte-operand:
     says: an 8-bit integer operand
     near: ['error:.{0,110}(type|found|got:?|and|!=|for|\(|\.)(byte(?!s|,but)|(un)?signed char|char(?!a))']
@@ -84,9 +85,9 @@ errors:
         needs: [float8-operand]
         test: List the parameters whose dtype is FP8, and see whether this layer should be among them.
         fix: Keep this layer in bfloat16, or train from a checkpoint that is not quantized.
-      - says: The loss got a prediction and a target of different dtypes. Forward allows that, and
-          backward does not.
-        source: https://github.com/huggingface/diffusers/issues/817
+      - says: The loss got a prediction and a target of different dtypes. Some releases of torch allow
+          that in forward, and refuse it in backward.
+        source: https://github.com/huggingface/diffusers/issues/851
         needs: [loss-dtype]
         for: [in-backward]
         unless: [float64-operand, integer-operand]
@@ -109,12 +110,20 @@ errors:
         test: Print the dtype of each operand, and follow the float32 one back to where it was made.
         fix: Cast it to the model's dtype there, or make it with `dtype=x.dtype`.
       - chapter: autocast-custom-function
+        section: Decorate both methods
+        says: A custom function's forward ran under autocast and its backward did not, so a
+          half-precision gradient met a float32 tensor.
+        fix: Decorate its `forward` with `torch.amp.custom_fwd(device_type="cuda")`, and its `backward`
+          with the matching `custom_bwd`.
         for: [custom-function, in-backward]
         against: [loss-dtype]
         unless: *not-precision
         test: Run one step in float32 without autocast. If that passes, and the traceback goes through
           a custom function, print the dtypes of its saved tensors and of its incoming gradient.
       - chapter: dtype-at-autocast-edge
+        section: Where the float32 comes from
+        says: &float32-norm Under autocast, a norm or a rotary embedding returned float32, and autocast
+          does not cast the inputs of the kernel after it.
         for: [attention-kernel]
         against: [in-backward]
         unless: *not-precision
@@ -137,7 +146,6 @@ errors:
         fix: Cast what you write, as in `source.to(destination.dtype)`.
       - says: The destination was made with the default dtype, by `torch.zeros` or as a cache, and the
           model runs in another.
-        source: https://github.com/flairNLP/flair/pull/3651
         test: Find the line that makes the destination, and see whether it names a dtype.
         fix: Make it with `source.new_zeros(shape)`, or with `dtype=source.dtype`.
   half-only-kernel:
@@ -149,9 +157,11 @@ errors:
     patterns: ['error:[a-z_]{0,60}does not support float32\.please use bfloat16']
     causes:
       - chapter: dtype-at-autocast-edge
+        section: Where the float32 comes from
+        says: *float32-norm
         test: Print the dtypes of the query, key and value at the call.
-        fix: Under autocast a norm can return float32. Cast the query, key and value to autocast's dtype
-          just before the kernel, and leave the weights in float32.
+        fix: Cast the query, key and value to autocast's dtype just before the kernel, and leave the
+          weights in float32.
       - chapter: dtype-at-autocast-edge
         section: Quick fix
         says: The model is in float32, and mixed precision is off for this call.
@@ -220,11 +230,12 @@ errors:
       - says: Targets, masks or images are still integers, and this op computes in their dtype.
         test: Print the dtype of each operand. See also whether the loss got its output and target in
           that order.
-        fix: Call `.float()` on them.
+        fix: Call `.float()` on them, and divide images and masks by 255 if they are in bytes.
       - says: An in-place op writes a float result into an integer tensor, such as a counter in a moving
           average of the weights, or a clamp of indices by float bounds.
         test: Look for `*=`, `/=` or a method that ends in `_` on the failing line.
-        fix: Skip integer buffers, cast the other operand with `.long()`, or assign a new tensor.
+        fix: Copy integer buffers in place of averaging them, and clamp indices by integer bounds.
+          Otherwise assign a new tensor, as in `x = x / n`.
   mask-dtype:
     called: a mask of the wrong dtype
     wordings:
@@ -239,13 +250,12 @@ errors:
       - says: The mask is in another form than this code expects. It may be booleans, ones and zeros, or
           large negative numbers to add, and libraries have changed between these.
         test: Print the mask's dtype and distinct values.
-        fix: Turn ones and zeros into booleans with `.bool()`, and invert those with `~`. Cast a mask
-          that is added to the query's dtype, and never call `.bool()` on it.
+        fix: For ones and zeros, call `.bool()`, and write `~mask` in place of `1 - mask`. For a mask
+          that is added, cast it to the query's dtype, since `.bool()` would silently invert it.
   numpy-dtype:
     wordings:
       - Got unsupported ScalarType BFloat16
     causes:
       - says: NumPy has no bfloat16, and a metric, a logger or a saver converts such a tensor to it.
-        source: https://github.com/Nixtla/neuralforecast/issues/1259
         test: Look for `.numpy()` or a NumPy function at the last frame.
         fix: Write `x.detach().float().cpu().numpy()`.

@@ -53,8 +53,8 @@ errors:
           the targets go up to 255.
         needs: [unit-range-check]
         test: Print the least and greatest output and target, and check them with `isnan()`.
-        fix: Use `BCEWithLogitsLoss` on the logits, with targets from 0 to 1. For a NaN, find the first
-          step that has one.
+        fix: Use `BCEWithLogitsLoss` with no sigmoid before it, and targets from 0 to 1. For a NaN, find
+          the first step that has one.
       - says: The text has more image or audio placeholders than there are features to put in them.
         needs: [masked-scatter-check]
         test: Count the placeholders in `input_ids`, in any generated answer too, and the rows of
@@ -83,7 +83,8 @@ errors:
         test: Compare the least and greatest of `input_ids` with the embedding's rows. On a GPU the
           traceback can point to a later line, so set `CUDA_LAUNCH_BLOCKING=1`.
         fix: Call `model.resize_token_embeddings(len(tokenizer))` after you add tokens, and use the
-          model's own tokenizer.
+          model's own tokenizer. With adapters, the new rows stay untrained unless the embedding and the
+          head are in `modules_to_save`.
       - says: A label is negative, or not below the number of classes. The labels start at 1, the head
           is too small, or a marker such as -1 or 255 is not the `ignore_index`.
         source: https://github.com/huggingface/trl/issues/1802
@@ -111,7 +112,8 @@ errors:
         needs: [size-zero]
         test: See what made the tensor, and look at the failing batch. Truncation may have cut off the
           token that the code looks for.
-        fix: Skip or mend such samples. Gather a sharded weight before you read it.
+        fix: Mend such samples, or filter them out of the dataset. Gather a sharded weight before you
+          read it.
       - says: A label or an id in the data is beyond the number of classes, tokens or steps in the
           config.
         test: Compare the size in the message with your config, and find the greatest id in the data.

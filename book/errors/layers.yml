@@ -42,7 +42,6 @@ errors:
     causes:
       - says: The images have another number of channels than the first layer. Some or all are grey, or
           have an alpha channel.
-        source: https://github.com/lucidrains/vit-pytorch/issues/54
         needs: [image-channels]
         test: Print the shape of each image as it is loaded. The loader may convert it, whatever the
           file holds.
@@ -64,7 +63,7 @@ errors:
         for: [channels-last-input]
         test: Look for the expected number elsewhere in the input's shape.
         fix: Reorder the input, as with `x.permute(0, 3, 1, 2)` for images or `x.transpose(1, 2)` for
-          sequences.
+          sequences. A `view` would pass too, but it scrambles the data.
   input-too-small:
     called: an input that is too small for a layer
     wordings:
@@ -75,7 +74,7 @@ errors:
     causes:
       - says: One sample, such as a short clip or a small crop, shrinks to less than the kernel.
         test: See whether earlier batches passed, and print the size of the smallest sample in this one.
-        fix: Filter out such samples, or pad them to the least size that the model takes.
+        fix: Filter out such samples, or pad them to the smallest size that the model takes.
       - says: The resolution that you set is too low for this many strides and poolings.
         for: [first-step]
         test: Divide the input's size by the product of the strides up to the failing layer.
@@ -110,7 +109,6 @@ errors:
     causes:
       - says: A batch of one sample lost its batch dimension to a `squeeze()`. Often it is the last
           batch.
-        source: https://github.com/semidark/kikiri-tts/issues/10
         test: Print the failing batch's size, and look for a `squeeze()` with no argument, or
           `squeeze(0)`.
         fix: Name the dimension, as in `squeeze(-1)`, or pass `drop_last=True`.
@@ -138,12 +136,11 @@ errors:
       - len() of a 0-d tensor
     patterns: ['dimension specified as-?\d but tensor has no dimensions']
     causes:
-      - says: The value is already reduced to one number, as a loss is, and the code treats it as a list.
-          Code for old versions of PyTorch writes `loss.data[0]`.
+      - says: The value is already reduced to one number, as a loss is, and the code treats it as a
+          list. Code for old versions of PyTorch writes `loss.data[0]`.
         test: Print its `shape`. An empty one means a single number.
         fix: Read it with `.item()`, and join such values with `torch.stack`.
       - says: A `squeeze()` removed every dimension, because the batch or the selection has one element.
-        source: https://github.com/speechbrain/speechbrain/pull/937
         test: See whether it fails only on a batch of one.
         fix: Name the dimension in `squeeze`, or use `reshape(-1)`.
   tensor-for-scalar:

@@ -21,6 +21,11 @@ errors:
         test: Print `is_contiguous()` and `stride()` of the tensor on the failing line.
         fix: Replace `view` with `reshape`, or call `.contiguous()` first.
       - chapter: strided-kernel-input
+        section: Quick fix
+        says: A kernel needs contiguous memory, and got a transposed or sliced input, or such a
+          gradient.
+        fix: Call `.contiguous()` on each input of the kernel, and on the gradient that its backward
+          receives. Do not remove the check.
         for: [custom-function, kernel, in-backward]
         test: Print `stride()` of the op's inputs and of the gradient that it receives. Call
           `.contiguous()` on them, and the error should go.

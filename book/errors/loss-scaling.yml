@@ -58,7 +58,6 @@ errors:
     wordings: ['but _scale is None. This may indicate your script did not use scaler.scale']
     causes:
       - says: The step goes through a loss scaler, but the backward did not.
-        source: https://github.com/starrytong/SCNet/issues/7
         test: Look for a plain `loss.backward()`, or for a step with no backward before it.
         fix: Call `scaler.scale(loss).backward()` on the scaler that steps. With accelerate, call
           `accelerator.backward(loss)`.

@@ -23,6 +23,10 @@ signs:
     says: one request for over a tenth of the card
     numbers: *card
     when: ['10 * request > capacity and 2 * request <= capacity']
+  small-request:
+    says: a request for under a hundredth of the card
+    numbers: *card
+    when: ['100 * request < capacity']
   held-elsewhere:
     says: over 3 GiB of the card neither free nor held by this process's PyTorch
     numbers: *card
@@ -37,8 +41,9 @@ signs:
     says: over a tenth of the card reserved but unused, which would be enough for the request
     numbers: *card
     when:
-      - 10 * unused > capacity and unused + free > request
+      - 10 * unused > capacity and unused + free > request and 2 * request <= capacity
       - 10 * (reserved - allocated) > capacity and reserved - allocated + free > request
+        and 2 * request <= capacity
   card-full:
     says: tensors that fill over four fifths of the card
     numbers: *card
@@ -49,19 +54,27 @@ signs:
     when: ['request > 16 * 1073741824']
   late-failure:
     says: a failure after many steps
-    near: ['\|[1-9]\d{2,8}/\d+\[', '(step|iter|iteration)[:=]?[1-9]\d{2}', 'epoch[:=]?([2-9]|[1-9]\d)(?![\d.])']
+    near: ['\|([1-9]\d{2,8})/(?!\1\[)\d+\[', '(step|iter|iteration)(?<!max_iter)[:=]?[1-9]\d{2}',
+      'epoch(?<!_epoch)[:=]?([2-9]|[1-9]\d)(?![\d.])']
   rollout:
     says: an inference engine
     log: ['vllm(?![_a-z]{0,20}[:=](false|none))', sglang]
   logits-or-loss:
     says: a failure at the logits or the loss
-    near: ['(lm_head|cross_entropy|logits\.float|log_?softmax|logprobs?|entropy_from).{0,500}out of memory']
+    near: ['(lm_head|cross_entropy|logits\.float|log_?softmax|logprobs?|entropy_from).{0,500}out of memory',
+      'convert_to_fp32.{0,300}out of memory']
   attention-scores:
     says: a failure in attention's scores
     near: ['(attn_weights|attention_scores|eager_attention|scaled_dot_product).{0,300}out of memory']
   bus-error:
-    says: a bus error, or a word of shared memory
-    near: [bus error, shared memory, /dev/shm]
+    says: a bus error, or a mention of shared memory
+    near: [bus error, shared memory, /dev/shm, </torch_]
+  worker-crashed:
+    says: a worker that crashed, and was not killed
+    near: ['killed by signal:(segmentation|aborted|floating|illegal)']
+  deepspeed-stopped-ranks:
+    says: DeepSpeed's launcher
+    near: [killing subprocess, exits with return code]
   host-loading:
     says: a model or checkpoint that was being loaded
     near: ['load(ing)?[a-z]{0,20}(checkpoint|weights|model)(?!.{0,6000}(loss[:=]?\d|epoch))']
@@ -80,11 +93,11 @@ errors:
     causes:
       - chapter: oom-at-the-peak
         section: One huge tensor
-        says: One tensor is too large, whatever else is on the card. It is most often the logits, or
-          attention's scores or mask.
+        says: One tensor is too large. It is most often the logits, of one batch or of a whole
+          evaluation, or attention's scores or mask.
         needs: [huge-request, large-request, logits-or-loss, attention-scores]
-        for: [huge-request]
-        unless: [gathering-logits, loading]
+        against: [in-pieces]
+        unless: [gathering-logits, loading, small-request]
         test: Work out the size of the tensor that the last frame makes, and compare it with the request.
           Logits take tokens × vocabulary × 2 or 4 bytes, and attention grows with the length squared.
         fix: Compute the loss in chunks or with a fused head, use `scaled_dot_product_attention`, or
@@ -125,8 +138,8 @@ errors:
         section: Fragmentation
         says: There is enough unused memory, but it lies in pieces that are each too small.
         needs: [in-pieces]
-        unless: [huge-request]
-        test: Run with `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`. The unused part should shrink.
+        test: Run with `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, on Linux and torch 2.1 or
+          later. The unused part should shrink.
         fix: Keep that setting, and drop the last step's outputs before the next forward, since a live
           tensor pins the block around it.
       - says: The inference engine and the trainer share the card, and one still holds its memory when the
@@ -171,8 +184,8 @@ errors:
   host-allocation:
     called: an allocation in main memory that failed
     wordings: ["DefaultCPUAllocator: can't allocate memory", 'DefaultCPUAllocator: not enough memory']
-    patterns: ['memoryerror(?<!outofmemoryerror)(:|$)', 'oserror:(\[errno12\])?cannot allocate memory',
-      'std::bad_alloc']
+    patterns: ['memoryerror(?<!outofmemoryerror)(?<!exceptmemoryerror)(:|$)',
+      'oserror:(\[errno12\])?cannot allocate memory', 'std::bad_alloc']
     causes:
       - chapter: oom-at-the-peak
         section: Evaluation
@@ -226,9 +239,11 @@ errors:
         test: Look at `df -h /dev/shm` while it runs.
         fix: Start the container with `--shm-size=16g` or `--ipc=host`, or use fewer workers.
       - says: A worker crashed in the dataset's own code, or in a native library that decodes a sample.
+        for: [worker-crashed]
         against: [bus-error]
         test: Run with `num_workers=0`, which shows the real error and the sample.
-        fix: Mend or skip that sample. If it only fails in workers, pass `multiprocessing_context="spawn"`.
+        fix: Mend that sample, or filter it out of the dataset. If it only fails in workers, pass
+          `multiprocessing_context="spawn"`.
   process-killed:
     called: a process killed with signal 9, as when main memory runs out
     kind: aftermath
@@ -241,7 +256,7 @@ errors:
       - says: Offloaded weights or optimizer state, or a full state dict gathered for saving, filled main
           memory.
         source: https://github.com/deepspeedai/DeepSpeed/issues/4239
-        needs: [host-offload, saving]
+        needs: [host-offload, saving, deepspeed-stopped-ranks]
         test: Watch `free -g` during the first step and during a save. Offloaded AdamW takes 16 bytes for
           each weight, and more with pinned memory.
         fix: Ask for more main memory, offload less, and save in shards.

@@ -80,6 +80,10 @@ errors:
           sd-scripts). Then delete any cached latents.
       - &overflow
         chapter: fp16-overflow
+        section: Mechanism
+        says: &too-large The run is in float16, and an activation or a sum passed its limit of 65504.
+        fix: &wider Use bfloat16 with no loss scaler, as with `bf16=True` in place of `fp16=True`. On a
+          card without it, run the layer that overflows in float32.
         for: [float16, t5, nan-at-once]
         against: [float32-run, bfloat16, loss-unscaled]
         test: Run the same batch in float32 or bfloat16. If the loss is finite there, float16 overflowed.
@@ -90,6 +94,10 @@ errors:
         test: Run with one microbatch, and then without recomputation. This cause needs both.
       - &race
         chapter: async-buffer-race
+        section: Mechanism
+        says: Communication or a copy overlaps the computation, and a buffer is used before it is ready.
+        fix: Leave the overlap off, as with `overlap_comm` in DeepSpeed, until the library is mended. In
+          your own code, call `wait()` on the handle before you touch the tensor.
         needs: [overlap]
         test: Run with the overlap off. If the NaN goes, a buffer may be used before it is ready.
       - &unwritten-rows
@@ -114,7 +122,8 @@ errors:
           infinite.
         needs: [ctc-loss-used]
         test: Compare each target's length with its number of output frames, after subsampling.
-        fix: Filter those samples out, or pass `zero_infinity=True` to the loss.
+        fix: Filter those samples out, or pass `zero_infinity=True` to the loss, after which it learns
+          nothing from them.
       - &diverged
         says: Training diverged, or a batch holds a NaN.
         source: https://github.com/facebookresearch/detr/issues/285
@@ -139,7 +148,7 @@ errors:
         needs: [accumulation, nan-in-evaluation, loss-logged-as-zero, nan-at-once]
         unless: [nan-first-in-backward]
         test: Count the labels that are not -100 in each microbatch, after truncation.
-        fix: Raise the maximum length, or drop such samples. Divide the summed loss by
+        fix: Raise the maximum length, or drop such samples. In your own loop, divide the summed loss by
           `count.clamp(min=1)`.
       - &masks
         chapter: nan-through-masks
@@ -169,6 +178,10 @@ errors:
         fix: Upgrade or replace the kernel that fails. For cuDNN's attention, call
           `torch.backends.cuda.enable_cudnn_sdp(False)`.
       - chapter: inexact-resume
+        section: Quick fix
+        says: The resumed run lost some of its state, such as the optimizer's, the schedule's or the
+          loss scale.
+        fix: Save and load the optimizer, the scheduler and the scaler together with the weights.
         needs: [resumed]
         test: Compare the learning rate and the loss scale just before the save and just after the load.
   nan-in-backward:
@@ -196,6 +209,9 @@ errors:
       - *ratio
       - *masks
       - chapter: fp16-overflow
+        section: Mechanism
+        says: *too-large
+        fix: *wider
         for: [float16, t5, finite-before-nan, loss-backward-named]
         against: [float32-run, bfloat16, loss-unscaled]
         test: Run the same batch in float32 or bfloat16. If the gradients are finite there, float16
@@ -253,12 +269,12 @@ errors:
   nan-in-distribution:
     called: an invalid parameter of a distribution
     wordings: [to satisfy the constraint ... but found invalid values]
+    patterns: ['error:the parameter [a-z_\d]{1,30} has invalid values']
     causes:
       - *ruined
       - &bad-input
         says: An input holds a NaN or an inf, such as an observation from a simulator that blew up, or
           a feature that was divided by a deviation of 0.
-        source: https://github.com/Alescontrela/AMP_for_hardware/issues/29
         test: Assert `isfinite()` on every input, target and reward as it enters the model.
         fix: Mend or drop those samples, and add an epsilon where you normalise. `std()` of a single
           value is NaN.
@@ -270,7 +286,7 @@ errors:
       - *overflow
   negative-deviation:
     wordings: [normal expects all elements of std >= 0.0]
-    causes: [*negative-std, *ruined, *bad-input]
+    causes: [*ruined, *negative-std, *bad-input]
   nan-in-predictions:
     called: a NaN in a model's predictions
     wordings:
@@ -289,6 +305,14 @@ errors:
         fix: Pass the logits to `binary_cross_entropy_with_logits`, with no sigmoid before it.
       - *ruined
       - *bad-input
+  target-not-a-probability:
+    wordings: [all elements of target should be between 0 and 1]
+    causes:
+      - says: The targets are not between 0 and 1. A mask is stored as 0 and 255, or the labels are class
+          indices, or -1 or -100 marks the ones to ignore.
+        test: Print the target's distinct values.
+        fix: Divide a mask by 255, and leave ignored positions out of the loss. `BCEWithLogitsLoss` takes
+          such targets without an error, and trains wrongly on them.
   nan-in-latents:
     wordings: [NaN detected in latents]
     causes:

@@ -57,6 +57,12 @@ signs:
   one-long-row:
     says: a shape with one long row, as a packed batch has
     near: ['shape\[(1,\d{4,6}|\d{4,6},1)[\d,-]{0,40}\]is invalid', 'sum exactly to1\(']
+  grouping-view:
+    says: a reshape into groups of fewer than 100
+    near: ['shape\[-1,\d{1,2}(,\d{1,5}){0,4}\]is invalid']
+  flattening-view:
+    says: a reshape into rows of a fixed width
+    near: ['shape\[-1,\d{3,6}\]is invalid']
   packed-weight:
     says: an operand with one row or column and a great many elements
     near: ['multiplied\(\d+x\d{2,6}and(1x\d{5}|\d{5,12}x1\))']

@@ -35,13 +35,13 @@ errors:
         for: [at-token-loss, packed-batch, split-sequence]
         test: Print the length of each sample in the failing batch, and how many elements each mask
           keeps.
-        fix: Filter out such samples, or pad them to a least length.
+        fix: Filter out such samples, or pad them to a minimum length.
       - says: The optimizer's state belongs to other weights. It was saved or built before the weights
           changed in shape, order or number.
         needs: [optimizer]
         test: Compare each parameter's shape with that of `exp_avg` in its entry of `optimizer.state`.
         fix: Build the optimizer last, with the same parameters in the same order as when it was saved.
-          If the model has changed, load only the weights.
+          If the model has changed, load only the weights, and warm the fresh optimizer up again.
       - &cache-doubled
         chapter: recompute-side-effects
         section: A key-value cache
@@ -57,15 +57,15 @@ errors:
         source: https://github.com/meta-pytorch/torchtune/issues/2119
         needs: [vocabulary-sizes]
         test: Compare the two numbers with `len(tokenizer)` and each model's `config.vocab_size`.
-        fix: If the extra rows are only padding, cut both sets of logits to the smaller size. Otherwise
-          call `resize_token_embeddings` with one size on both models.
+        fix: If the extra rows are only padding, cut both sets of logits to the smaller size. If the two
+          tokenizers give a word different ids, no resizing helps, so use models that share a tokenizer.
       - says: The input is longer, or the image larger, than the model's table of positions.
         needs: [at-position-table]
         unless: [at-rotary]
         test: See whether the smaller number is the model's limit, such as 77 or 512 tokens, or the
           patches of the image size that it was trained on.
-        fix: Tokenize with `truncation=True` and `max_length` at that limit. Resize images to the model's
-          size, or interpolate the table.
+        fix: Tokenize with `truncation=True` and `max_length` at that limit, which drops the rest of the
+          text. Resize images to the model's size, or interpolate the table.
       - says: The position ids have another layout than this model expects. Vision-language models take 3
           or 4 rows of them ahead of the batch, and the number changes between versions.
         source: https://github.com/verl-project/verl/pull/5689
@@ -82,7 +82,8 @@ errors:
         for: [at-attention]
         unless: [at-token-loss, diffusion-model]
         test: See whether the numbers are `num_attention_heads` and `num_key_value_heads`.
-        fix: Pass `enable_gqa=True` to `scaled_dot_product_attention`, or repeat the key and value heads.
+        fix: Pass `enable_gqa=True` to `scaled_dot_product_attention`, or repeat the key and value heads
+          with `repeat_interleave`. Plain `repeat` pairs the wrong heads.
       - says: Logits are shifted by one token to predict the next, but the labels or a mask are not, or
           are shifted twice.
         needs: [size-off-by-one]
@@ -236,6 +237,20 @@ errors:
       - *packed-and-padded
       - *local-and-global
       - *image-placeholders
+      - says: The batch is reshaped into groups, such as the answers to one prompt or the frames of one
+          clip, and does not hold a whole number of them. It was set so, shrunk, or split between GPUs.
+        source: https://github.com/huggingface/trl/issues/3842
+        needs: [grouping-view]
+        unless: [at-attention, at-rotary]
+        test: Compare the tensor's first dimension with the number after the -1. Look for a short last
+          batch, and for `auto_find_batch_size`.
+        fix: Make the batch a multiple of the group's size, and pass `drop_last=True`.
+      - says: A flatten such as `view(-1, 400)` has a fixed width, which fits only one image size or one
+          model.
+        needs: [flattening-view]
+        unless: [at-attention, at-token-loss, at-vocabulary-view]
+        test: Print the shape before the flatten, and multiply its sizes after the first.
+        fix: Write `x.flatten(1)`, and give the next layer that width, or resize the inputs.
       - says: The reshape uses a size from the config, or a formula, that is wrong for these weights.
           Often it takes `hidden_size // num_heads` for the head size, or query heads for key-value
           heads.
@@ -266,7 +281,8 @@ errors:
         source: https://github.com/huggingface/transformers/issues/35308
         needs: [dispatching-batches]
         test: Run on one GPU, or pad every batch to one length.
-        fix: 'Pass `accelerator_config={"dispatch_batches": False}` in `TrainingArguments`.'
+        fix: 'Pass `accelerator_config={"dispatch_batches": False}` in `TrainingArguments`. Each rank then
+          reads the whole stream and keeps its share, so shuffle it with one seed on all of them.'
       - says: The trainer joins every output of the model across evaluation batches, and one of them,
           such as a cache or an attention map, changes shape.
         needs: [gathering-logits]
@@ -288,7 +304,7 @@ errors:
         against: [diffusion-model]
         test: Print the shape of every tensor in the list. The sizes that differ will change from batch
           to batch.
-        fix: Pad them all to the longest before you join them.
+        fix: Pad them all to the longest before you join them, with 0 in masks and -100 in labels.
       - <<: *other-batch
         for: [diffusion-model, replicated]
       - *other-config
@@ -331,3 +347,52 @@ errors:
         test: Print both shapes. Different names, such as `j1` and `j2`, show it.
         fix: Build both with `torch.nested.nested_tensor_from_jagged` from the very same `offsets`
           tensor.
+  sizes-disagree:
+    broad: true
+    called: a check that found two shapes, lengths or counts to differ
+    # The exact errors whose words these patterns match too.
+    yields_to: [shape-mismatch, matmul-shapes, invalid-view, cat-shapes, wrong-channels, wrong-image-size,
+      wrong-rank, target-shape, class-target-shape, loss-not-scalar, ragged-batch, image-tokens,
+      state-sizes, sharded-weight, ranks-disagree, collective-buffers, expert-split-sizes,
+      deepspeed-batch-sum]
+    wordings:
+      - Found input variables with inconsistent numbers of samples
+      - Predictions and targets are expected to have the same shape
+      - operands could not be broadcast together with shapes
+      - could not broadcast input array from shape
+    # Each reads only the start of an exception's message, or the `assert` just above it.
+    patterns:
+      - '(value|assertion|runtime)error:((?!error:|traceback).){0,100}?
+        (shape|length|size(?<!world_size)(?<!worldsize)(?<!parallel_size)(?<!parallelsize)(?<!filesize)
+        (?<!total_size)|number of(?!gpu|device|proc|rank|node|worker)|count(?!er))((?!error:|traceback).){0,60}?
+        (mismatch|(not|nt|must|should)(match|equal)|(must|should)be(the same|equal)|differs? ?(from|between|:))'
+      - '(value|assertion|runtime)error:((?!error:|traceback).){0,100}?
+        (same|equal|inconsistent|mismatch(ed|ing|in|between)?|incompatible|unexpected)
+        (batch|sequence|tensor|input)?(shape|length|size|numbers? of(?!gpu|device|proc|rank|node|worker))'
+      - '(value|assertion|runtime)error:((?!error:|traceback).){0,60}?expected.{0,50}?(shape|length)
+        .{0,50}?got(shape|length|torch\.size)?[:(\[]{0,3}\d'
+      - '(value|assertion|runtime)error:((?!error:|traceback).){0,160}?
+        \(\[?\d{1,9},[\d,]{0,40}\]?\)(and|vs\.?|!=)[a-z_.]{0,30}[=:]?(torch\.size)?\(\[?\d{1,9},'
+      - 'assert\(?(len\(|[\w.]{1,40}\.(shape|size\(|numel\())[^=]{0,40}==
+        ((?!,line\d|assert).){0,160}assertionerror'
+    causes:
+      - <<: *local-and-global
+        needs: [split-sequence]
+      - <<: *packed-and-padded
+        needs: [packed-batch]
+      - says: Things that go together for each sample, such as outputs, labels or rewards, have different
+          counts. One was filtered, repeated or gathered alone, or comes from a short or an earlier batch.
+        source: https://github.com/AgileRL/AgileRL/issues/590
+        test: Print both sizes, and compare them with the batch size, the number of ranks and the answers
+          for each prompt. See whether it fails only at the end of an epoch, or after an evaluation.
+        fix: Filter, repeat and gather them together. Do not cut one to the other's size, which can pair
+          the wrong samples.
+      - says: Things that go together for each token or pixel, such as inputs, masks and labels, were
+          padded, truncated or resized in different ways.
+        test: Print both shapes for the failing sample. See whether one size is a limit that you set.
+        fix: Give them the same padding, truncation and transforms, in one place.
+      - says: Two settings that must agree do not, such as a list of losses and their weights, or a size in
+          the config is not that of the data or of the loaded weights.
+        test: Search your settings and the checkpoint's own config for each number in the message.
+        fix: Change the settings that depend on each other together, and use the config that came with the
+          weights.

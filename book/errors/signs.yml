@@ -4,15 +4,18 @@ signs:
   # What the run uses. These count anywhere in the log.
   float16:
     says: float16 or a loss scaler
-    log: ['fp16(?![_a-z]{0,20}[.]*[:=]?(false|none|\{enabled:false))', 'float16(?<!bfloat16)',
-      'c10::half', halftensor, '16-mixed(?<!bf16-mixed)', '16 bit (automatic|native)',
-      'precision[:=]16', 'grad_?scaler', 'loss_? ?scale(?!:1\.0)', 'amp[:=]true']
+    # Not a setting that is off or always printed, nor DeepSpeed's fp16/loss_scaler.py.
+    log: ['fp16(?!/|_opt_level|_backend|[_a-z]{0,32}[.]*[:=]?(false|none|\{enabled:false))',
+      'float16(?<!bfloat16)', 'c10::half', halftensor, '16-mixed(?<!bf16-mixed)',
+      '16 bit (automatic|native)', 'precision[:=]16', 'grad_?scaler', 'amp(?<!clamp)(?<!stamp)[:=]true',
+      'loss_?scale(?<!initial_loss_scale)(?<!min_loss_scale)(r(?!\.)|to|already|[:=](?!1\.0)[1-9])']
   bfloat16:
     says: bfloat16
-    log: ['bf16(?![_a-z]{0,20}[.]*[:=]?(false|none|\{enabled:false))', bfloat16]
+    log: ['bf16(?![_a-z]{0,32}[.]*[:=]?(false|none|\{enabled:false))',
+      'bfloat16(?!(_enabled|_immediate_grad_update)?[.]*[:=]?(false|\{enabled:false))']
   float32-run:
     says: a run without float16
-    log: ['precision[:=](32|no|fp32)', 'fp16[.]*[:=]?false', 'amp[:=]false', 32-true]
+    log: ['precision[:=](32|no|fp32)', 'fp16[.]*[:=]?false', 'amp(?<!clamp)(?<!stamp)[:=]false', 32-true]
   fp8:
     says: FP8
     log: ['fp8(?![_a-z]{0,25}[.]*[:=]?(false|none|true|\d))', 'fp8[:=]true', float8_e, 'e[45]m[23]']
@@ -21,24 +24,26 @@ signs:
     log: [pipeline, recompute, is_first_microbatch]
   t5:
     says: a model of the T5 family
-    log: ['t5(for|model|encoder|-(small|base|large|xl))', modeling_t5, flan-t5]
+    log: ['t5(forcond|forseq|fortoken|model|encoder|-(small|base|large|xl))', modeling_t5, flan-t5]
   fsdp:
     says: FSDP or ZeRO-3
-    log: ['fsdp(?![_a-z]{0,25}[:=](false|none|\[\]|\{))', 'fully_?shard', 'flat_?param',
+    log: ['fsdp(?![_a-z2]{0,32}[:=](false|none|0|\[\]|\{))', 'fully_?shard', 'flat_?param',
       'zero-?3', zero/stage3, parameter_offload, invalidate trace cache]
   ddp:
     says: DDP
     log: [distributeddataparallel, nn/parallel/distributed, find_unused_parameters, 'reducer\.']
   adapters:
     says: adapters
-    log: ['lora(?<!exp lora)', peft, 'trainable params:']
+    log: ['lora(?<!exp lora)(?<!colora)(?![_a-z]{0,20}[:=](false|none))',
+      'peft(?![_a-z]{0,20}[:=](false|none))', 'trainable%:\d\.']
   checkpointing:
     says: activation checkpointing
     log: ['gradient_? ?checkpointing(?![_a-z]{0,10}[:=](false|none))', 'utils/checkpoint\.py',
-      use_reentrant, 'activation_? ?checkpointing']
+      use_reentrant, 'activation_? ?checkpointing(?!_config|[.:=]{1,60}(false|none))']
   fused-loss:
     says: a fused loss
-    log: [liger, 'fused_?(linear_?)?cross_?entropy', 'cut_cross_entropy', inplace_backward]
+    log: ['liger(?![_a-z]{0,20}[:=](false|none))', 'fused_?(linear_?)?cross_?entropy',
+      'cut_cross_entropy', inplace_backward]
   overlap:
     says: communication or copies that overlap the computation
     log: ['overlap_(comm|grad_reduce|param_gather)[.]*[:=]?true', 'use_streams[:=]true']
@@ -47,14 +52,15 @@ signs:
     log: ['moe(for|model|block|layer|[_/.])', mixtral, 'num_(local_)?experts[:=](?!none|[01](?!\d))',
       'experts\.', deepep, 'grouped_?(ge)?mm(?![.]*[:=]?false)']
   xformers:
-    says: xformers
+    says: xformers or SwiGLU
     log: [xformers, swiglu]
   resumed:
     says: a resumed run
     log: ['resum(ing|ed)', restoring states, continuing training from]
   accumulation:
-    says: microbatches with no counted token
-    log: ['labels? .{0,30}-100', 'all labels', 'response key .{0,200}ignored in loss', 'num_(valid_)?tokens[:=]0']
+    says: a mention of ignored labels, or of no counted tokens
+    log: ['labels? .{0,30}-100', 'all labels', 'response key .{0,200}ignored in loss',
+      'num_(valid_)?tokens[:=]0']
   # Where it failed. These count only in the text around the message.
   in-backward:
     says: a failure in backward
@@ -83,7 +89,7 @@ signs:
     near: ['\.generate\(', ',in generate', generation/utils, generation_utils]
   evaluating:
     says: evaluation
-    near: [',in (evaluat|validat|predict)', '(evaluation|prediction)_loop', nested_concat]
+    near: [',in (evaluat(?!e_actions)|validat|predict)', '(evaluation|prediction)_loop', nested_concat]
   gathering-logits:
     says: Trainer joining its predictions
     near: [nested_concat, torch_pad_and_concatenate]
@@ -93,7 +99,8 @@ signs:
       _init_group, exp_avg]
   loading:
     says: loading or moving the model
-    near: [',in from_pretrained', ',in (convert|_apply)(?![a-z_]*impl)', 'serialization\.py']
+    near: [',in from_pretrained', 'module\.py(,line|:)\d+,?in(convert|_apply)',
+      'serialization\.py']
   saving:
     says: saving
     near: [',in _?(save|state_dict|get_state_dict)', 'saving (model|checkpoint|the model)(?!.{0,6000}loss[:=]?\d)']
@@ -102,7 +109,7 @@ signs:
     near: [main_process_first, 'tokeniz(ing|er on)(?!.{0,6000}loss[:=]?\d)', 'arrow_dataset\.py']
   first-step:
     says: the first step
-    near: ['\|0/\d+\[', 'seqnum=[1-9],']
+    near: ['\|0/(\d+)\[(?!.{0,6000}\|[1-9]\d{0,8}/\1\[)', 'seqnum=[1-9],']
   after-a-step:
     says: a step with a finite loss
     near: ['loss[:=]?(?!0\.0+(?!\d))\d+\.\d']

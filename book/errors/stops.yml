@@ -6,13 +6,20 @@ errors:
   interrupted:
     called: an interruption from the keyboard
     kind: aftermath
-    wordings: [KeyboardInterrupt]
+    wordings: ['Detected KeyboardInterrupt, attempting graceful shutdown']
+    # Not the `except` clauses that a notebook prints around a frame.
+    patterns: ['keyboardinterrupt(?<!except keyboardinterrupt)(?<![(,]keyboardinterrupt)']
     causes:
-      - says: Someone pressed Ctrl-C. The traceback shows where the run was, and is no fault in itself.
+      - says: Someone pressed Ctrl-C, or a tool sent SIGINT. The traceback shows where the run was, and
+          is no fault in itself.
         test: If you stopped it because it hung, run it under `badgrad watch --stall 60`, which says where
           each process waits.
         fix: If it was only slow, start it again.
       - chapter: mismatched-collectives
+        section: Five ways to differ
+        says: The run hung before it was stopped, because the ranks called different collectives.
+        fix: Make every rank call the same collectives in the same order.
+          `TORCH_DISTRIBUTED_DEBUG=DETAIL` raises at the first that differs.
         needs: [ranks-apart]
         test: Compare the last line of your code in each rank's traceback.
   job-cancelled:

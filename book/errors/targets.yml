@@ -81,9 +81,10 @@ errors:
     wordings:
       - This will likely lead to incorrect results due to broadcasting
     causes:
-      - says: The output and the target differ in shape, so the loss compares every prediction with every
-          target. The model then learns only their mean.
-        test: Read the two shapes in the warning. `[N, 1]` against `[N]` makes an N by N loss.
+      - says: The output and the target differ in shape, so one is broadcast. The loss may then compare
+          every prediction with every target, and the model learns only their mean.
+        test: Read the two shapes in the warning. `[N, 1]` against `[N]` makes an N by N loss. With one
+          element on each side, it is harmless.
         fix: Give both one shape, as with `output.squeeze(-1)`.
   class-target-shape:
     called: a target that cross entropy cannot take
@@ -97,8 +98,8 @@ errors:
       - says: The targets are one-hot, or have a dimension for channels. Cross entropy wants class
           indices, in the output's shape less its class dimension.
         test: Print the target's shape and its distinct values.
-        fix: Use `target.squeeze(1)` or `target.argmax(1)`. Turn a colour mask into one index for each
-          pixel.
+        fix: Use `target.argmax(1)` for one-hot targets, and `target.squeeze(1)` for a single channel,
+          where `argmax` gives only zeros. Turn a colour mask into one index for each pixel.
       - says: The classes are in the output's last dimension, but cross entropy reads them from the
           second.
         test: See whether the output's shape is (batch, length, classes).

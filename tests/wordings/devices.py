@@ -1,22 +1,28 @@
 """What raises the messages of book/errors/devices.yml, and short logs for its signs."""
 
-from torch import ones
+from tempfile import TemporaryDirectory
+
+from torch import nn, ones
 
 meta = ones(2, device="meta")
 APART = "Expected all tensors to be on the same device, but found at least two devices, {}!"
 ON_THE_CPU, TWO_GPUS = APART.format("cuda:0 and cpu"), APART.format("cuda:1 and cuda:0")
 
+
+def move_offloaded_model():
+    from accelerate import dispatch_model
+
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    with TemporaryDirectory() as folder:
+        dispatch_model(model, {"0": "cpu", "1": "disk"}, offload_dir=folder).to("cpu")
+
+
 RAISED = {
+    "You can't move a model": move_offloaded_model,
     "Tensor.item() cannot": lambda: meta.sum().item(),
     "device type tensor to numpy": meta.numpy,
 }
-ELSEWHERE = {
-    "only CUDA raises it": [
-        "indices should be either",
-        "Calculated loss must",
-        "You can't move a model",
-    ]
-}
+ELSEWHERE = {"it takes a GPU": ["indices should be either", "Calculated loss must"]}
 LOGS = {
     ON_THE_CPU: "A tensor was made without",
     f'File "accelerate/hooks.py"\n{TWO_GPUS}': "The model's layers",

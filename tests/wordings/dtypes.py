@@ -45,6 +45,7 @@ LOGS = {
     TYPES.format("FloatTensor", "cuda.FloatTensor"): "The input and the model",
     TYPES.format("cuda.FloatTensor", "FloatTensor"): "The input and the model",
     TYPES.format("cuda.FloatTensor", "cuda.HalfTensor"): "Some weights are float32",
+    "RuntimeError: expected scalar type Int but found Float": "Integers and",
     "RuntimeError: Found dtype Half but expected Float": "The loss got",
     "RuntimeError: Expected object of scalar type Long but got Float": "Integers and",
     "RuntimeError: \"addmm_impl_cpu_\" not implemented for 'Half'": "The model is in half",

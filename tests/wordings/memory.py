@@ -49,6 +49,13 @@ LOGS = {
     frame("_multi_tensor_adam") + FULL: "The optimizer's state",
     frame("forward", "loss = F.cross_entropy(logits, labels)")
     + card("9.00 GiB", "2.00 GiB", "75.00 GiB", "1.00 GiB"): "One tensor is too large",
+    # The card was full already, and the loss only came last.
+    frame("forward", "loss = F.cross_entropy(logits, labels)") + FULL: "The card is full",
+    card("9.00 GiB", "1.00 GiB", "58.00 GiB", "19.00 GiB"): "There is enough unused",
+    # Accelerate's cast of the logits is not a move of the model.
+    frame("convert_to_fp32") + HUGE: "One tensor is too large",
+    'File "module.py", line 9, in _apply\n' + FULL: "The weights do not fit",
+    "Map: 100%|####| 5000/5000 [00:09]\nCUDA out of memory.": "The card is full",
     "vllm asleep\nRuntimeError: CUDA Error: out of memory": "The inference engine",
     " 41%|####  | 820/2000 [1:02<1:30, 4.5s/it]\nCUDA out of memory. Tried to allocate 2 MiB": (
         "Memory grows"
@@ -59,6 +66,9 @@ LOGS = {
     "Loading checkpoint shards\nKilled\n": "The model or the data",
     "step 900 loss 2.5\nrun.sh: line 4:  8123 Killed  python t.py": "Main memory grows",
     "offload_optimizer=True\ntrain.py exits with return code = -9": "Offloaded weights",
+    "Killing subprocess 7\ntrain.py exits with return code = -9": "Offloaded weights",
+    "RuntimeError: unable to write to file </torch_18_1>": "The loader's workers ran out",
+    "DataLoader worker (pid 7) is killed by signal: Segmentation fault.": "A worker crashed",
     "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error.": (
         "The loader's workers ran out of shared"
     ),

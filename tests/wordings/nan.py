@@ -8,6 +8,9 @@ RAISED = {
         NANS, 1, validate_args=True
     ),
     "all elements of input": lambda: torch.nn.BCELoss()(NANS, torch.ones(2, 2)),
+    "all elements of target": lambda: torch.nn.BCELoss()(
+        torch.ones(1), torch.full((1,), 255.0)
+    ),
     "normal expects all": lambda: torch.normal(0, -torch.ones(2)),
     "The algorithm failed to converge": lambda: torch.linalg.svd(NANS),
     "The factorization could not": lambda: torch.linalg.cholesky(torch.ones(2, 2)),
@@ -45,6 +48,9 @@ LOGS = {
     "NaN values detected in the logits": "fp16-overflow",
     "{'loss': '0', 'grad_norm': '0', 'epoch': '0.1'}": "No label counts",
     "invalid multinomial distribution (sum of probabilities <= 0)": "An earlier step",
+    "ValueError: The parameter logits has invalid values": "An earlier step",
+    # Settings that are printed in a run without float16.
+    "fp16_opt_level=O1 loss_scale=None clamp=True\nloss: 2.5\nloss: nan": "Training diverged",
     "ValueError: cost matrix is infeasible": "An earlier step",
     "ValueError: Input contains NaN.": "An earlier step",
     'Traceback (most recent call last):\n  File "box_ops.py", line 51, in generalized_box_iou\n'

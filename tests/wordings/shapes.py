@@ -1,5 +1,6 @@
 """What raises the messages of book/errors/shapes.yml, and short logs for its signs."""
 
+import numpy as np
 import torch
 from torch import ones
 
@@ -20,9 +21,24 @@ RAISED = {
     "Sizes of tensors must": lambda: torch.cat([ones(2, 2), ones(2, 3)]),
     "split_with_sizes expects": lambda: ones(4).split([1, 2]),
     "cannot call binary": lambda: jagged() + jagged(),
+    "operands could not be": lambda: np.ones(2) + np.ones(3),
+    "could not broadcast input": lambda: np.copyto(np.ones(2), np.ones(3)),
 }
-ELSEWHERE = {}
+ELSEWHERE = {
+    "scikit-learn or torchmetrics prints it, and neither is installed": [
+        "Found input variables",
+        "Predictions and targets",
+    ]
+}
+UNPAIRED = "Things that go together for each sample"
 LOGS = {
+    "ValueError: The number of rewards (16) does not match the completions (128)": UNPAIRED,
+    "AssertionError: preds and labels must have the same length": UNPAIRED,
+    "ValueError: Expected scores of shape (8,), got (7,)": UNPAIRED,
+    "ValueError: one for each row: got rewards=(16,) and ids=(128, 1024).": UNPAIRED,
+    'Traceback (most recent call last):\n  File "a.py", line 3, in f\n'
+    "    assert mask.shape[0] == x.shape[0]\nAssertionError": UNPAIRED,
+    "packing=True\nAssertionError: Length mismatch: 517 vs 502": "The batch is packed",
     "RuntimeError: The size of tensor a (91) must match the": "Logits, labels and masks",
     "einsum(): operands do not broadcast with remapped shapes": "Logits, labels and masks",
     "ValueError: Attention weights should be of size (1, 2)": "Logits, labels and masks",

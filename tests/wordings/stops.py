@@ -3,7 +3,7 @@
 RAISED = {}
 ELSEWHERE = {
     "Slurm prints it": ["CANCELLED AT"],
-    "it is the name of Python's own exception": ["KeyboardInterrupt"],
+    "Lightning prints it": ["Detected KeyboardInterrupt"],
 }
 LOGS = {
     '  File "train.py", line 3, in <module>\nKeyboardInterrupt': "Someone pressed",
