@@ -23,16 +23,17 @@ signs:
 errors:
   sdpa-no-kernel:
     called: no attention kernel for these inputs
-    wordings: [No available kernel. Aborting execution]
-    patterns: ['error:noviablebackendforscaled_dot_product_attention']
+    wordings:
+      - No available kernel. Aborting execution
+      - No viable backend for scaled_dot_product_attention was found
     causes:
       - says: The code allows only some backends of `scaled_dot_product_attention`, and none of them
           takes this card, dtype, mask or head size. The flash backend takes no mask and no float32.
-        source: https://github.com/lucidrains/x-transformers/issues/143
         test: Read the warnings just above the error, which give each backend's reason. Search the code
           for `sdpa_kernel`, `sdp_kernel` and `enable_math_sdp`.
         fix: Remove that restriction, or add `SDPBackend.EFFICIENT_ATTENTION` and `SDPBackend.MATH`. To
-          keep the flash backend, use bfloat16, and `is_causal=True` instead of a mask.
+          keep the flash backend, use bfloat16, and `is_causal=True` if the mask hides only later
+          tokens. Dropping any other mask changes the result.
   cudnn-attention:
     called: a failure in cuDNN's attention
     wordings: ['Expected mha_graph.execute(...).is_good() to be true, but got false']
@@ -40,7 +41,6 @@ errors:
       'fused_attn\w{0,40}\.cu:\d+.{0,80}?cudnnerror']
     causes:
       - says: Attention ran on cuDNN, and this version of cuDNN fails on this shape, mask or card.
-        source: https://github.com/pytorch/pytorch/issues/122695
         test: Call `torch.backends.cuda.enable_cudnn_sdp(False)` at the start, and run again. With
           Transformer Engine, choose the flash backend instead of the fused one.
         fix: Leave cuDNN's attention off, or upgrade torch and cuDNN.
@@ -56,8 +56,8 @@ errors:
           mask is a slice, or under `torch.compile` has a length that is not such a multiple.
         source: https://github.com/tdrussell/diffusion-pipe/pull/546
         test: Print the mask's shape, `stride()` and `storage_offset()`.
-        fix: Pad sequences to a multiple of 8 (`pad_to_multiple_of=8`), and pass `mask.clone()` rather
-          than a slice. `torch.backends.cuda.enable_mem_efficient_sdp(False)` avoids the kernel.
+        fix: Pad sequences to a multiple of 8 (`pad_to_multiple_of=8`). If the mask is a slice, pass
+          `mask.clone()`. `torch.backends.cuda.enable_mem_efficient_sdp(False)` avoids the kernel.
   xformers-no-operator:
     called: no xformers kernel for these inputs
     wordings:
@@ -88,7 +88,6 @@ errors:
           Engine, or turn off packing or context parallelism.
       - says: FlashAttention is missing, or its version is outside the range that Transformer Engine
           accepts, so it counts as not installed.
-        source: https://github.com/NVIDIA/TransformerEngine/issues/1821
         for: [flash-not-installed]
         test: Look for `flash_attn_version` in the output of `NVTE_DEBUG=1 NVTE_DEBUG_LEVEL=2`.
         fix: Install a flash-attn that your Transformer Engine supports.
@@ -104,8 +103,9 @@ errors:
           2-D padding mask, and got a 4-D one, or `cu_seqlens` gained a batch dimension.
         source: https://github.com/Dao-AILab/flash-attention/issues/1857
         test: Print the shapes of `attention_mask` and `cu_seqlens`. The second must have one dimension.
-        fix: Pass a 2-D mask, or none with packing. For a custom mask, use `attn_implementation="sdpa"`.
-          If a patch replaces attention, use the transformers version that it was written for.
+        fix: Pass a 2-D mask, or with packing pass `position_ids` and no mask. For a custom mask, use
+          `attn_implementation="sdpa"`. If a patch replaces attention, use the transformers version that
+          it was written for.
       - says: The batch is empty, or its `position_ids` hold no 0, so no sequence was found to start.
         needs: [flash-empty-batch]
         test: Print `input_ids.shape`, `attention_mask.sum(-1)` and `(position_ids == 0).sum()` on the
@@ -128,8 +128,8 @@ errors:
       - says: The config asks for an attention backend that is not installed, finds no GPU, or is not
           implemented for this model or one of its parts.
         test: Read the rest of the message. Try `python -c "import flash_attn"` where the job runs.
-        fix: Load the model with `attn_implementation="sdpa"` or `"eager"`, or install a flash-attn built
-          for your torch.
+        fix: Load the model with `attn_implementation="sdpa"` or `"eager"`, or install a flash-attn
+          built for your torch. With packing, check that the new backend keeps the sequences apart.
   flex-block-mask:
     wordings: [block_mask was created for block_mask.shape]
     causes:
@@ -146,12 +146,10 @@ errors:
     causes:
       - says: The heads were split wrongly. FlashAttention takes (batch, tokens, heads, size), unlike
           PyTorch, and under tensor parallelism the count must be that of one rank.
-        source: https://github.com/NVIDIA-NeMo/Automodel/pull/1519
         test: Print the three shapes just before the call.
         fix: Put tokens before heads, and take the number of heads from the tensor's own width.
       - says: The value's head size differs from the query's, as in latent attention. FlashAttention 2
           needs one size for all three.
-        source: https://github.com/Dao-AILab/flash-attention/issues/753
         for: [flash-value-shape]
         test: Compare the last dimensions of the query and the value.
         fix: Pad the value to the query's size and slice the output, or use

@@ -11,6 +11,9 @@ signs:
   driver-too-old:
     says: a driver that is too old for this CUDA
     near: ['driveronyoursystemistooold', 'driverversionisinsufficient', 'unsupportedtoolchain']
+  unreadable-kernel:
+    says: a kernel that the driver could not read
+    near: ['devicekernelimageisinvalid']
   torch-without-cuda:
     says: a torch built without CUDA
     near: ['error:torchnotcompiledwithcuda']
@@ -28,15 +31,15 @@ errors:
     patterns: ['(cuda|hip)error:invaliddevicefunction', 'error:?namedsymbolnotfound',
       'providedptxwascompiledwithanunsupportedtoolchain']
     causes:
-      - says: Torch, or an extension such as flash-attn, was not built for this card. The card is newer or
-          older than the build, or the extension was compiled on another machine.
+      - says: Torch, or an extension such as flash-attn, was not built for this card. The card is newer
+          or older than the build, or the extension was compiled on another machine.
         source: https://github.com/karpathy/autoresearch/issues/3
         test: Compare `torch.cuda.get_device_capability()` with `torch.cuda.get_arch_list()`. If torch
           covers the card, the extension in the traceback does not.
         fix: Install a torch built for this card. Rebuild the extension with `TORCH_CUDA_ARCH_LIST` set
           to the card's capability, or use a backend that supports it.
       - says: The kernel was compiled with a newer CUDA than the driver can load.
-        for: [driver-too-old]
+        for: [driver-too-old, unreadable-kernel]
         test: Compare the CUDA version at the top of `nvidia-smi` with the one that built the package.
         fix: Upgrade the driver, or install a build for an older CUDA.
   undefined-symbol:
@@ -86,7 +89,6 @@ errors:
     causes:
       - says: The run compiles an extension on first use, and the CUDA toolkit is missing or is another
           version than torch's.
-        source: https://github.com/deepspeedai/DeepSpeed/issues/1077
         for: [toolkit-mismatch]
         test: Compare `nvcc --version` with `torch.version.cuda`.
         fix: Install the matching toolkit, and set `CUDA_HOME`. Or avoid the extension, for example with
@@ -106,8 +108,8 @@ errors:
       'cudaerror:(cudadriverversionisinsufficient|nocuda-capabledevice|systemnotyetinitialized)',
       'cudaerror:(all)?cuda-capabledevice.{0,12}busyorunavailable']
     causes:
-      - says: The process was given no GPU. `CUDA_VISIBLE_DEVICES` is empty or wrong, the job or container
-          asked for none, or another process holds the card.
+      - says: The process was given no GPU. `CUDA_VISIBLE_DEVICES` is empty or wrong, the job or
+          container asked for none, or another process holds the card.
         test: Run `nvidia-smi` and print `CUDA_VISIBLE_DEVICES`, inside the job.
         fix: Ask the scheduler or the container for a GPU, and correct the variable.
       - says: This torch was built for the CPU only.
@@ -140,8 +142,7 @@ errors:
       'error:\w{1,20}mustbe(oncuda|acudatensor)(?<!_[qk]mustbeoncuda)']
     causes:
       - says: The op has a kernel only for other devices or layouts. A CUDA kernel got a tensor on the
-          CPU,
-          or an ordinary op got a sparse, quantized or MPS one.
+          CPU, or an ordinary op got a sparse, quantized or MPS one.
         test: Print the `device` and `layout` of the op's inputs.
         fix: Move the model and the batch to the GPU, or convert the tensor. On a Mac, set
           `PYTORCH_ENABLE_MPS_FALLBACK=1`.

@@ -63,8 +63,8 @@ errors:
         source: https://github.com/NVIDIA/nccl/issues/631
         needs: [garbled-model-check]
         test: Print the number of weights on each rank. If they agree, run with `NCCL_P2P_DISABLE=1`.
-        fix: Call `torch.cuda.set_device(local_rank)` first, and raise `timeout` for a slow rank. If the
-          test cured it, keep that setting, or turn off ACS or the IOMMU.
+        fix: Call `torch.cuda.set_device(local_rank)` first, and raise `timeout` for a slow rank. If
+          `NCCL_P2P_DISABLE=1` cured it, keep that setting, which is slower.
       - says: The ranks built different models. A size depends on each rank's data, or only some ranks
           added or froze a layer.
         needs: [ddp-model-check]
@@ -83,17 +83,22 @@ errors:
       - &skipped-module
         chapter: mismatched-collectives
         section: A module that some batches skip
-        says: Under FSDP or ZeRO-3, some ranks ran a module that others skipped or ran less often, such as
-          a vision tower, an expert, or one more step of generation.
+        says: Under FSDP or ZeRO-3, some ranks ran a module that others skipped or ran less often, such
+          as a vision tower, an expert, or one more step of generation.
         needs: [fsdp, shard-collective]
         test: Give every rank the same batch. If it then runs, count each module's calls on each rank.
         fix: Run the module on every rank, on a dummy input if need be, and keep its output joined to the
           loss. Under ZeRO-3, mark a block of experts with `set_z3_leaf_modules`.
       - &unused-on-one-rank
         chapter: ddp-unused-parameters
+        section: Quick fix
+        says: Under DDP, one rank left a weight unused or skipped a backward, so it never sent its
+          gradients.
         for: [ddp, bucket]
         unless: [fsdp, gather, ddp-model-check, deepep-timeout]
         test: Pass `find_unused_parameters=True`, and check that no rank skips a backward.
+        fix: Keep that option for a branch that depends on the batch. Skip a batch on every rank or on
+          none.
   collective-timeout:
     kind: aftermath
     called: a collective that timed out
@@ -116,13 +121,14 @@ errors:
         needs: [saving, evaluating]
         test: Look for a test of the rank, or of a rank's own loss, around that call.
         fix: Make the call on every rank, and let only rank 0 write the result.
-      - says: The GPUs cannot reach each other. Direct copies between them are blocked on this machine, or
-          NCCL chose the wrong network between nodes.
+      - says: The GPUs cannot reach each other. Direct copies between them are blocked on this machine,
+          or NCCL chose the wrong network between nodes.
         source: https://github.com/NVIDIA/nccl/issues/631
         needs: [first-collective]
         against: [ranks-apart, watchdog-other-ops, watchdog-other-sizes]
         test: Run a script with one `all_reduce`. If it hangs too, try it with `NCCL_P2P_DISABLE=1`.
-        fix: Keep that setting, or turn off ACS or the IOMMU. Between nodes, set `NCCL_SOCKET_IFNAME`.
+        fix: Keep that setting, which is slower, or have the machine's PCIe access control (ACS) turned
+          off. Between nodes, set `NCCL_SOCKET_IFNAME`.
       - *skipped-module
       - says: Two pipeline stages disagree about what to send, because they have different numbers of
           microbatches or expect different shapes.
@@ -132,7 +138,7 @@ errors:
           `variable_seq_lengths` or DeepSpeed's `dynamic_shape`.
       - says: DeepEP's own exchange between nodes failed, or gave up on a rank that was still compiling.
           Its time-out is much shorter than NCCL's.
-        source: https://github.com/NVIDIA-NeMo/Automodel/pull/3069
+        source: https://github.com/sgl-project/sglang/pull/23185
         needs: [deepep-timeout]
         test: Run with the plain all-to-all dispatcher. If that works, run DeepEP's own internode test.
         fix: Keep the other dispatcher, or warm the kernels up and call a barrier before the first step.
@@ -161,9 +167,11 @@ errors:
         fix: Mend that first failure. This message only follows from it.
       - chapter: mismatched-collectives
         section: Batches, sizes and order
-        says: Another rank finished and left, because it had fewer batches or did not wait for the others.
+        says: Another rank finished and left, because it had fewer batches or did not wait for the
+          others.
         for: [ranks-apart]
-        test: Print each rank's number of steps. See whether this comes at the end of an epoch or the run.
+        test: Print each rank's number of steps. See whether this comes at the end of an epoch or the
+          run.
         fix: Give every rank the same number of batches, and end with `barrier()` and
           `destroy_process_group()`.
       - says: The network between two nodes failed.
@@ -203,8 +211,8 @@ errors:
       - says: The nodes cannot reach each other at the address that they were given. It is `localhost`,
           belongs to the wrong network, or a firewall closes the port.
         test: From another node, connect to `MASTER_ADDR` and `MASTER_PORT` while rank 0 waits.
-        fix: Give every node the same reachable address and port. Name the network in `GLOO_SOCKET_IFNAME`
-          and `NCCL_SOCKET_IFNAME`.
+        fix: Give every node the same reachable address and port. Name the network in
+          `GLOO_SOCKET_IFNAME` and `NCCL_SOCKET_IFNAME`.
       - says: Fewer processes came than the world size says. A node started late or died, or two were
           given the same rank.
         test: Print `RANK` and `WORLD_SIZE` in every process, before `init_process_group`.
@@ -216,7 +224,8 @@ errors:
     causes:
       - says: Another job on this machine, or what is left of your last one, holds the same port.
         test: Run `ss -ltnp`, and look for the port in the message.
-        fix: Choose another with `--master-port` (`--main_process_port` for accelerate), or end your old run.
+        fix: Choose another with `--master-port` (`--main_process_port` for accelerate), or end your old
+          run.
       - says: Two launchers are nested, so several processes each try to be rank 0.
         test: Look for `torchrun` under an `srun` with several tasks for each node, or with `mp.spawn`.
         fix: Start one launcher on each node.
@@ -229,7 +238,6 @@ errors:
       'keyerror\(key\)from none keyerror:(local_rank|rank|world_size)']
     causes:
       - says: The model has `SyncBatchNorm`, which needs a process group, and this run has one process.
-        source: https://github.com/VCIP-RGBD/DFormer/issues/2
         needs: [sync-batchnorm]
         test: Look for `SyncBN` in the config, or `SyncBatchNorm` in the printed model.
         fix: Use plain batch norm on one GPU.
@@ -262,10 +270,10 @@ errors:
     causes:
       - says: A metric, a count or a buffer is on the CPU, and the group has only NCCL, which needs GPU
           tensors.
-        source: https://github.com/pytorch/pytorch/issues/109103
         test: Print the device of the tensor that the failing call sends or logs.
         fix: Move it to this rank's GPU first. Move a metric object with `.to(device)` too.
-      - says: With CPU offload, the gradients or weights are on the CPU when they are clipped or gathered.
+      - says: With CPU offload, the gradients or weights are on the CPU when they are clipped or
+          gathered.
         source: https://github.com/pytorch/pytorch/pull/136156
         for: [gradient-clipping]
         test: Turn CPU offload off for one step.
@@ -276,14 +284,17 @@ errors:
       - input tensor must be the same size as output size times world size
       - output tensor must have the same type as input tensor
     causes:
-      - says: Under FSDP or ZeRO-3, a weight was cast, quantized or resized after it was sharded, or weights
-          of several dtypes are gathered together.
+      - says: Under FSDP or ZeRO-3, a weight was cast, quantized or resized after it was sharded, or
+          weights of several dtypes are gathered together.
         needs: [fsdp, deepspeed-engine]
-        test: List the weights' dtypes just before the failing call, and compare with the config's precision.
+        test: List the weights' dtypes just before the failing call, and compare with the config's
+          precision.
         fix: Load every model in the dtype that the config names, and make all changes before sharding.
-      - says: The buffer was made for another dtype or group, or the ranks do not divide the tensor evenly.
+      - says: The buffer was made for another dtype or group, or the ranks do not divide the tensor
+          evenly.
         test: Print both tensors' shapes and dtypes, and the size of the group that the call uses.
-        fix: Make the buffer from the input's dtype and that group's size. Pad the input to a multiple of it.
+        fix: Make the buffer from the input's dtype and that group's size. Pad the input to a multiple
+          of it.
   absurd-allocation:
     wordings: [Tried to allocate more than 1EB memory]
     causes:
@@ -303,7 +314,9 @@ errors:
         fix: Call `.contiguous()` before the collective, and before you make the buffers for its output.
   nccl-same-gpu:
     called: NCCL's invalid usage
-    wordings: ['Duplicate GPU detected : rank 1 and rank 0 both on CUDA device']
+    wordings:
+      - 'Duplicate GPU detected : rank 1 and rank 0 both on CUDA device'
+      - Multiple Ranks are using the same GPU/Partition
     patterns: ['nccl error in:.{0,150}?,invalid usage']
     causes:
       - says: More processes were started than the node has visible GPUs, so two share one.
@@ -313,14 +326,15 @@ errors:
       - says: The ranks never chose their own GPUs, or the code names a fixed one, so all use the same.
         source: https://github.com/Peterande/D-FINE/issues/289
         test: Print `torch.cuda.current_device()` and the tensor's device on each rank.
-        fix: Call `torch.cuda.set_device(local_rank)` before any collective, and remove any fixed `cuda:0`.
+        fix: Call `torch.cuda.set_device(local_rank)` before any collective, and remove any fixed
+          `cuda:0`.
   nccl-shared-memory:
     called: NCCL could not get shared memory
-    wordings: [Error while creating shared memory segment /dev/shm/nccl]
+    wordings: [Error while creating shared memory segment ... nccl]
     patterns: ['nccl warn call to posix_fallocate failed']
     causes:
       - says: "`/dev/shm` is too small for NCCL. A Docker container gets 64 MB by default."
-        source: https://github.com/NVIDIA/nccl/issues/1683
+        source: https://github.com/NVIDIA/nccl/issues/342
         test: Run `df -h /dev/shm` inside the container.
         fix: Start the container with `--shm-size=16g`, or set `NCCL_SHM_DISABLE=1`, which is slower.
   nccl-allocation:
@@ -335,7 +349,8 @@ errors:
         fix: Call `torch.cuda.empty_cache()` before it, or leave some memory free with a smaller batch.
       - says: Other processes hold that GPU's memory, as when every rank also uses GPU 0.
         test: Look in `nvidia-smi` for several processes on one GPU.
-        fix: Call `torch.cuda.set_device(local_rank)` first, and load checkpoints with `map_location="cpu"`.
+        fix: Call `torch.cuda.set_device(local_rank)` first, and load checkpoints with
+          `map_location="cpu"`.
   nccl-cuda-call:
     kind: aftermath
     called: a CUDA call that failed inside NCCL
@@ -346,25 +361,27 @@ errors:
         test: Run with `NCCL_DEBUG=WARN`, and read the line that says `Cuda failure`.
         fix: For memory, call `torch.cuda.empty_cache()` first, or use a smaller batch. For an illegal
           access, find the kernel with `CUDA_LAUNCH_BLOCKING=1`.
-      - says: This NCCL does not fit the driver or the GPUs, or direct copies between the GPUs do not work.
+      - says: This NCCL does not fit the driver or the GPUs, or direct copies between the GPUs do not
+          work.
         for: [first-collective]
         test: Run a script with one `all_reduce`, with and without `NCCL_P2P_DISABLE=1`.
-        fix: Install a torch whose CUDA and NCCL support your driver and GPU, or keep that setting.
+        fix: Install a torch whose CUDA and NCCL support your driver and GPU, or keep
+          `NCCL_P2P_DISABLE=1`.
   nccl-network:
     kind: aftermath
     called: a system or internal error in NCCL
     wordings: ['ncclSystemError: System call', 'ncclInternalError: Internal check failed']
     patterns: ['nccl error.{0,150}?(unhandled system|internal) error']
     causes:
-      - says: NCCL chose a network interface on which the nodes cannot reach each other, such as Docker's.
-        source:
-          https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/troubleshooting/networking_troubleshooting.html
+      - says: NCCL chose a network interface on which the nodes cannot reach each other, such as
+          Docker's.
         test: Run with `NCCL_DEBUG=INFO`, and read the first `NCCL WARN` and the interface that it uses.
         fix: Set `NCCL_SOCKET_IFNAME` on every node, to an interface that joins them.
       - says: InfiniBand is set up wrongly, or the process may not lock enough memory for it.
         for: [infiniband-error]
         test: Run with `NCCL_IB_DISABLE=1`, and check `ulimit -l`.
-        fix: Raise the limit (`--ulimit memlock=-1` for Docker), and name the right cards in `NCCL_IB_HCA`.
+        fix: Raise the limit (`--ulimit memlock=-1` for Docker), and name the right cards in
+          `NCCL_IB_HCA`.
       - says: The container has too little shared memory.
         source: https://github.com/NVIDIA/nccl/issues/290
         test: Run `df -h /dev/shm` inside it, or run with `NCCL_SHM_DISABLE=1`.
@@ -380,8 +397,8 @@ errors:
         needs: [hung-up]
         test: See whether the run ended when you logged out or lost the connection.
         fix: Start it inside `tmux` or `screen`, or with `setsid`.
-      - says: Something outside the run stopped it, such as a scheduler, a person, or the failure of another
-          node.
+      - says: Something outside the run stopped it, such as a scheduler, a person, or the failure of
+          another node.
         against: [hung-up]
         test: Read the scheduler's record of the job, and the other nodes' logs.
         fix: Mend the node that failed first, or ask for more time, and resume from a checkpoint.

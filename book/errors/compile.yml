@@ -15,6 +15,9 @@ signs:
   nested-trace:
     says: a compiled function inside another trace
     near: ['traceadynamo-optimizedfunction']
+  skipped-function:
+    says: a function that Dynamo does not trace
+    near: ['functionmarkedasskipped']
   compiled-in-cpp:
     says: generated C++ that did not compile
     near: ['cppcompileerror:']
@@ -22,6 +25,8 @@ signs:
 errors:
   fake-tensor:
     called: an op that the compiler cannot trace
+    # A healthy run logs its graph breaks in the same words.
+    recovery: &stepped-on ['loss[:=]?\d{1,9}\.\d']
     wordings:
       - assert not torch._C._dispatch_tls_local_exclude_set().has(
       - Operator does not support running with fake tensors
@@ -36,18 +41,21 @@ errors:
         section: Mechanism
         for: [xformers, kernel]
         test: Compile the op in the traceback by itself, with `fullgraph=True`.
-        fix: Use PyTorch's own op, or wrap the kernel in `torch.library.custom_op` with a `register_fake`.
-          Or keep it out of the graph with `torch.compiler.disable`, and drop `fullgraph=True`.
+        fix: Use PyTorch's own op, or wrap the kernel in `torch.library.custom_op` with a
+          `register_fake`. Or keep it out of the graph with `torch.compiler.disable`, and drop
+          `fullgraph=True`.
       - &graph-break
         says: The compiled code does something that Dynamo cannot put in a graph, and `fullgraph=True`
           makes that an error.
         source: dispatcher
         section: Graph breaks
+        for: [skipped-function]
         test: Run with `TORCH_LOGS=graph_breaks` and without `fullgraph=True` to see the line.
         fix: Move that line out of the compiled function, or drop `fullgraph=True`. If a library set
           it, upgrade the library, or set `TORCH_COMPILE_DISABLE=1`.
   data-dependent:
     called: compiled code that depends on a tensor's values
+    recovery: *stepped-on
     wordings:
       - Data-dependent branching
       - Dynamic control flow is not supported
@@ -60,17 +68,19 @@ errors:
         source: dispatcher
         section: Graph breaks
         test: Read the line after `from user code`, or run with `TORCH_LOGS=graph_breaks`.
-        fix: Replace the branch with `torch.where`, or compute the value outside the compiled function.
-          Or allow a graph break, by dropping `fullgraph=True` and `capture_scalar_outputs`.
+        fix: Replace the branch with `torch.where`, which computes both sides, so neither may give a
+          NaN. Or compute the value outside the compiled function, or drop `fullgraph=True` to allow a
+          graph break.
   no-compiler:
     called: no C or C++ compiler
     wordings: [Failed to find C compiler, No working C++ compiler found]
     patterns: ['error:compiler:clisnotfound']
     causes:
-      - says: '`torch.compile` and Triton need a C or C++ compiler, and found none.'
+      - says: '`torch.compile` and Triton need a C or C++ compiler, and found none that works.'
         proof: []
         test: Run `g++ --version` where the job runs.
-        fix: Install a compiler, or point `CC` and `CXX` at one.
+        fix: Install a compiler, or point `CC` and `CXX` at one. Or turn compilation off with
+          `TORCH_COMPILE_DISABLE=1`, if nothing else uses Triton.
   recompiling:
     kind: warning
     wordings: [torch._dynamo hit config.recompile_limit, torch._dynamo hit config.cache_size_limit]
@@ -90,15 +100,18 @@ errors:
       'unsupported:(recompile|cache_size)_limitreached']
     causes:
       - *recompiles
-      - says: You raised the limit, but only the main thread sees that. In torch 2.12, a recomputation in
-          backward runs in another thread, with the default limit.
+      - says: You raised the limit, but only the main thread sees that. Since torch 2.12, a
+          recomputation in backward, which runs in another thread, gets the default limit.
         source: https://github.com/unslothai/unsloth/issues/6825
         test: Raise `recompile_limit` further. If the run fails at the same place, the setting is not
           seen.
         fix: Upgrade the library that compiles the function, or drop `fullgraph=True`.
   compiler-failed:
+    broad: true
     # The compiler wraps other errors, and those say more.
-    kind: aftermath
+    yields_to: &wrapped-by-compiler [fake-tensor, data-dependent, no-compiler, recompile-limit, no-triton,
+      shared-memory, triton-crash, triton-launcher, ptxas-version, compile-cache, no-bfloat16, fp8-size,
+      fp8-card, fp8-layout]
     called: a failure inside torch.compile
     wordings:
       - torch._dynamo.exc.BackendCompilerFailed
@@ -116,7 +129,8 @@ errors:
       - says: An op failed while Dynamo traced it. This is usually an ordinary mistake of shape, dtype or
           device, which the compiler only reports.
         needs: [traced-op-failed]
-        test: Run with `TORCH_COMPILE_DISABLE=1`. If it still fails, you get the plain error and its line.
+        test: Run with `TORCH_COMPILE_DISABLE=1`. If it still fails, you get the plain error and its
+          line.
         fix: Mend that error. If the uncompiled run works, keep the op out of the graph with
           `torch.compiler.disable`.
       - says: Under DDP, Dynamo splits the graph at each bucket, and the split fails on checkpoints, flex
@@ -136,19 +150,18 @@ errors:
         fix: Install a newer compiler, and point `CXX` at it.
       - says: This version of the compiler has a bug, or lacks support, for an op, a hook or a tensor
           subclass in the model.
-        source: https://github.com/pytorch/pytorch/issues/151423
         test: Run with `TORCH_COMPILE_DISABLE=1`, and then with `backend="aot_eager"`. If only the
           default backend fails, the fault is Inductor's.
         fix: Try the next or the previous torch. Or keep the failing module out of the graph with
           `torch.compiler.disable`.
       - says: A size changed between calls, so the compiler made it a variable, and failed on that.
-        source: https://github.com/pytorch/pytorch/issues/125641
         for: [symbolic-sizes]
         test: See whether it fails at the first batch of a new shape, and compile with `dynamic=False`.
         fix: Keep `dynamic=False`, and pad to a few fixed shapes.
       - *graph-break
   not-traceable:
-    kind: aftermath
+    broad: true
+    yields_to: *wrapped-by-compiler
     wordings: ['torch._dynamo.exc.Unsupported:']
     causes: [*graph-break]
   compiled-strides:
@@ -174,10 +187,10 @@ errors:
         source: https://github.com/pytorch/pytorch/issues/169545
         for: [in-backward]
         test: Run with one microbatch per step.
-        fix: Compile without CUDA graphs, in the default mode or with `mode="max-autotune-no-cudagraphs"`.
+        fix: Compile without CUDA graphs, in the default mode or with
+          `mode="max-autotune-no-cudagraphs"`.
       - says: An output of the compiled function was kept, in a cache or a log, past the next call, which
           writes to the same memory.
-        source: https://github.com/pytorch/pytorch/issues/170604
         test: The message's stack trace shows the line that made the tensor. Find where it is kept.
         fix: Call `.clone()` on it outside the compiled function. Call
           `torch.compiler.cudagraph_mark_step_begin()` at the start of each step.
@@ -192,10 +205,9 @@ errors:
     causes:
       - says: While a CUDA graph was being recorded, the code waited for the GPU or copied from the CPU.
           `.item()`, a print, a boolean index and `torch.tensor(...)` all do so.
-        source: https://github.com/pytorch/pytorch/issues/78549
         test: Run without graphs, after `torch.cuda.set_sync_debug_mode("error")`, to find the line.
-        fix: Move that line out of the recorded part, or record less of the model. Build the optimizer
-          with `capturable=True`.
+        fix: Move that line out of the recorded part, or record less of the model. If you record the
+          optimizer's step, build it with `capturable=True`.
       - says: Work that happens once or elsewhere fell inside the recording, such as autotuning, another
           stream, or the data loader's thread that pins memory.
         test: Run a few steps before recording, and try `pin_memory=False`.

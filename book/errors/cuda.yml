@@ -7,7 +7,7 @@ signs:
     says: FlashAttention on packed sequences
     near: ['flash_attn_varlen', '_gpu\.varlen_(fwd|bwd)', '_cuda\.varlen_(fwd|bwd)']
   several-gpus-in-process:
-    says: a model spread over several GPUs in one process
+    says: an automatic device map, or DataParallel
     log: ['device_map[:=]auto', 'nn/parallel/data_parallel\.py']
   cublas-bad-value:
     says: a call that cuBLAS refused, rather than one that crashed
@@ -24,7 +24,7 @@ signs:
     near: ['error:cudnn_status_(not_supported|bad_param)']
   hardware-error:
     says: an error that the GPU's hardware reports
-    near: ['uncorrectable(ecc|nvlink)', 'fallenoffthebus', 'overnvlinkorahardwareerror']
+    near: ['uncorrectable(ecc|nvlink)', 'fallenoffthebus']
   display-watchdog:
     says: a kernel that was stopped for taking too long
     near: ['thelaunchtimedoutandwasterminated']
@@ -44,15 +44,21 @@ errors:
     causes:
       - says: The sequence boundaries given to FlashAttention run past the end of the batch. They were
           built from 3-D or padded `position_ids`, or before the batch was split.
-        source: https://github.com/huggingface/transformers/pull/44911
+        source: https://github.com/huggingface/transformers/issues/44643
         needs: [flash-varlen]
-        test: Before the call, check that `cu_seqlens` starts at 0, never falls, and ends at `q.shape[0]`.
+        test: Before the call, check that `cu_seqlens` starts at 0, never falls, and ends at
+          `q.shape[0]`.
         fix: Build the boundaries from the 2-D text positions of the tokens that this rank holds.
-          Upgrade transformers, or use `attn_implementation="sdpa"`.
+          If transformers builds them, upgrade it.
       - &wrapped
         chapter: int32-offset-overflow
+        section: Quick fix
+        says: A kernel computes its offsets in 32 bits, and a tensor with more than 2**31 elements makes
+          them wrap around.
         test: Set `CUDA_LAUNCH_BLOCKING=1` to find the kernel. See whether any of its tensors spans
           more than 2**31 elements, and halve the batch.
+        fix: Use a smaller microbatch, or upgrade the kernel's library. In your own kernel, cast each
+          index to `tl.int64` before you multiply it by a stride.
       - &other-gpu
         says: A custom kernel ran on the current GPU, while its tensors are on another device.
         source: https://github.com/DeepWave-KAUST/sweep/pull/6
@@ -64,8 +70,8 @@ errors:
           past the vocabulary, an expert of -1, an empty input, or a tensor on another GPU.
         test: Set `CUDA_LAUNCH_BLOCKING=1` to find the kernel. Print the shape and device of its inputs,
           and the least and greatest of each index.
-        fix: Correct or mask the index, and skip empty inputs. On any GPU but the first, call
-          `torch.cuda.set_device` before the kernel.
+        fix: Correct the index, and skip the kernel when its input is empty. On any GPU but the first,
+          call `torch.cuda.set_device` before the kernel.
       - &kernel-bug
         says: A fused or compiled kernel has a bug with this card, shape or version of CUDA.
         test: Set `CUDA_LAUNCH_BLOCKING=1` to find the kernel. Or turn off `torch.compile`, flash
@@ -73,7 +79,10 @@ errors:
         fix: Upgrade or roll back that library, and rebuild extensions for your torch and card. Until
           then, leave the kernel off.
       - chapter: strided-kernel-input
-        test: Call `.contiguous()` on the kernel's inputs and on the gradient that it receives.
+        section: Quick fix
+        says: A custom kernel assumes contiguous memory, and got a transposed, sliced or expanded tensor.
+        test: Print `is_contiguous()` for the kernel's inputs, and for the gradient that it receives.
+        fix: Call `.contiguous()` on each of them.
   int32-overflow:
     wordings: [int32 overflow detected for operation]
     causes: [*wrapped]
@@ -88,7 +97,6 @@ errors:
     causes:
       - says: The GPU or its driver failed. Bad memory, heat, a weak power supply or a faulty link can
           each do this.
-        source: https://github.com/vllm-project/vllm/issues/5222
         for: [hardware-error]
         test: Run `dmesg | grep Xid` and `nvidia-smi -q -d ECC` on that node. See whether the failure
           stays with one GPU, and comes at a different step each time.
@@ -116,13 +124,11 @@ errors:
         fix: Train in float32, or in float16 with a loss scaler.
       - says: An earlier kernel failed, and cuBLAS was only the next to notice. Most often a token, a
           position or a label is past the end of its table.
-        source: https://github.com/pytorch/pytorch/issues/24838
         for: [bad-index]
         test: Run the same batch on the CPU, or with `CUDA_LAUNCH_BLOCKING=1`, to see the real error.
         fix: Mend that error. After adding tokens, resize the embedding, and cut sequences to the
           model's length.
       - says: The GPU is so full that cuBLAS could not get its own working memory.
-        source: https://github.com/EleutherAI/lm-evaluation-harness/issues/1689
         against: [cublas-bad-value]
         test: Watch `nvidia-smi` as it fails, and halve the batch.
         fix: Use a smaller batch, or stop the other processes on that GPU.
@@ -176,7 +182,6 @@ errors:
           that supports the card.
       - says: The input is larger than cuDNN allows, with a huge batch or more than 2**31 elements, or
           has a layout or dtype that it lacks.
-        source: https://github.com/pytorch/pytorch/issues/4107
         needs: [cudnn-refused]
         test: Print the input's shape and dtype. Halve the batch, and pass `x.contiguous()`.
         fix: Split the batch for this op, or run it under `torch.backends.cudnn.flags(enabled=False)`.
@@ -190,6 +195,9 @@ errors:
     called: a segmentation fault
     wordings: [Segmentation fault (core dumped), Signal 11 (SIGSEGV)]
     patterns: ['fatalpythonerror:segmentationfault', 'exitcode:-11(?!\d)', 'signal:?segmentationfault',
+      # A shell prints the command after it, or nothing.
+      'segmentationfault(python|torchrun|deepspeed|accelerate|cuda_visible|\$|:11|$)',
+      'task\d{1,6}:segmentationfault',
       'caughtsignal11', '(withsignal|signals\.)sigsegv', 'returncode=-11(?!\d)',
       'windowsfatalexception:accessviolation', '(exitcode|exitstatus)(3221225477|-1073741819)']
     causes:
@@ -202,7 +210,7 @@ errors:
         fix: Reinstall or rebuild the package on that line for your torch. If the order of imports
           matters, keep the one that works.
       - says: This version of torch, NCCL, Triton or the driver has a bug that the run sets off.
-        source: https://github.com/fgnt/padertorch/issues/150
+        source: https://github.com/pytorch/pytorch/issues/147568
         test: Run with `python -X faulthandler`. See whether it dies on the same line each time, and
           whether the previous or the next release does.
         fix: Keep the version that works, or turn off the feature on that line.
@@ -217,7 +225,7 @@ errors:
     wordings: [Aborted (core dumped)]
     patterns: ['fatalpythonerror:aborted', 'doublefreeorcorruption\(',
       'free\(\):invalid(pointer|nextsize)',
-      'corruptedsizevs\.prev_size']
+      'corruptedsizevs\.prev_size', 'abortedpython']
     causes:
       - says: Compiled code stopped the process after an error of its own, which it printed just before.
         against: [heap-corrupted]
@@ -231,7 +239,7 @@ errors:
     called: a division by zero in compiled code
     wordings: [Floating point exception (core dumped), Signal 8 (SIGFPE)]
     patterns: ['caughtsignal8\(', 'exitcode:-8(?!\d)', 'fatalpythonerror:floating-?pointexception',
-      '(withsignal|signals\.)sigfpe']
+      '(withsignal|signals\.)sigfpe', 'floatingpointexception(python|$)']
     causes:
       - says: An old cuBLAS divides by zero on some cards, above all the H20. This is not a NaN in your
           model.
@@ -244,7 +252,8 @@ errors:
   illegal-cpu-instruction:
     called: an instruction that this CPU lacks
     wordings: [Illegal instruction (core dumped)]
-    patterns: ['signal4\(sigill\)', 'exitcode:-4(?!\d)', 'fatalpythonerror:illegalinstruction']
+    patterns: ['signal4\(sigill\)', 'exitcode:-4(?!\d)', 'fatalpythonerror:illegalinstruction',
+      'illegalinstruction(python|$)']
     causes:
       - says: A package, or a cached extension, was compiled for a CPU with instructions that this one
           lacks, such as AVX-512.
@@ -258,7 +267,6 @@ errors:
     causes:
       - says: Torch's CUDA is too old for the card, as 11.7 is for an RTX 4090, or the process loaded
           another version of this library.
-        source: https://github.com/haoheliu/AudioLDM/issues/49
         test: Run the same op on a small tensor in a new process, with `LD_LIBRARY_PATH` unset.
         fix: Install a torch built for a newer CUDA.
       - says: The GPU is so full that the library could not get its own working memory.
@@ -278,7 +286,7 @@ errors:
         test: Look for `expandable_segments:True` in `PYTORCH_CUDA_ALLOC_CONF` and `PYTORCH_ALLOC_CONF`.
         fix: Set it to False, or upgrade torch.
       - says: The GPU ran out of memory, and the allocator failed while it asked the driver for details.
-          On a MIG slice or in some containers it may not ask.
+          The driver refuses that question on a MIG slice (a partition of a GPU) and in some containers.
         source: https://github.com/pytorch/pytorch/issues/112377
         for: [nvml-query]
         test: Halve the batch. See whether `nvidia-smi -L` lists a MIG device.

@@ -9,6 +9,9 @@ signs:
   unused-search-on:
     says: find_unused_parameters already on
     near: ['since find_unused_parameters=true is enabled']
+  scattering:
+    says: a batch that was being split between GPUs
+    near: ['nn/parallel/(comm|scatter_gather)\.py']
 
 errors:
   unfinished-reduction:
@@ -20,15 +23,21 @@ errors:
     causes:
       - chapter: ddp-marked-ready-twice
         section: What a static graph allows
-        says: DDP was given `static_graph=True`, but this step used other weights than the first step did.
+        says: DDP was given `static_graph=True`, but this step used other weights than the first step
+          did.
         needs: [graph-changed]
         for: [ddp]
         test: Look for layer dropping, routing, or a branch that depends on the batch.
         fix: Remove `static_graph=True`. Pass `find_unused_parameters=True`, and give your checkpoints
           `use_reentrant=False`.
       - chapter: ddp-unused-parameters
+        section: Quick fix
+        says: A trainable weight got no gradient, and DDP waited for it. Its layer is never called, only
+          some batches use it, or the loss ignores its output.
         for: [ddp]
         test: After the first backward, list the trainable weights whose `grad` is `None`, on every rank.
+        fix: Freeze weights that no batch needs, before you wrap the model. For a branch, pass
+          `find_unused_parameters=True`. That also hides a weight that a stray `detach()` has cut off.
       - chapter: frozen-input-checkpoint
         needs: [no-input-requires-grad, checkpointing]
         for: [no-input-requires-grad]
@@ -46,9 +55,14 @@ errors:
       - Parameter at index ... has been marked as ready twice
     causes:
       - chapter: ddp-marked-ready-twice
+        section: Quick fix
+        says: A reentrant checkpoint runs a backward of its own, so DDP hears of one weight twice. The
+          weight is used more than once, or `find_unused_parameters=True` took it for unused.
         for: [reentrant, checkpointing]
         proof: [reentrant]
-        test: Pass `use_reentrant=False`, or turn checkpointing off for one step.
+        test: Turn checkpointing off for one step.
+        fix: 'Pass `use_reentrant=False` to `checkpoint`. With `Trainer`, set
+          `gradient_checkpointing_kwargs={"use_reentrant": False}`.'
       - says: A weight is used outside the wrapper's forward, or backward runs twice for one forward.
         source: distributed
         section: The reducer
@@ -95,8 +109,8 @@ errors:
       - 'error:you cant train a model that has been loaded in8-bit.{0,30}?on(multiple|a different)device'
       - 'error:deepspeed zero-3 is not compatible with low_cpu_mem_usage'
     causes:
-      - says: The model was spread over the GPUs when it was loaded, as `device_map="auto"` does, or is on
-          the wrong device. Each process must place its own copy.
+      - says: The model was spread over the GPUs when it was loaded, as `device_map="auto"` does, or is
+          on the wrong device. Each process must place its own copy.
         test: On each rank, print `{p.device for p in model.parameters()}` before you wrap the model.
         fix: 'Leave `device_map` out, as you must for FSDP and ZeRO-3. For a quantized model under DDP,
           pass `device_map={"": local_rank}`.'
@@ -113,7 +127,21 @@ errors:
   replica-source-device:
     wordings: [module must have its parameters and buffers on device]
     causes:
-      - says: "`nn.DataParallel` copies the model from its first GPU, and part of the model is elsewhere."
+      - says: "`nn.DataParallel` copies the model from its first GPU, and part of the model is
+          elsewhere."
         test: Print the device of each parameter and buffer, and compare it with `device_ids[0]`.
         fix: Move the whole model to `device_ids[0]`. Choose GPUs with `CUDA_VISIBLE_DEVICES`, and do not
           combine `DataParallel` with `device_map`.
+  replica-scalar-input:
+    wordings: [chunk expects at least a 1-dimensional tensor]
+    causes:
+      - says: "`nn.DataParallel` splits every tensor argument between the GPUs, and one is a single
+          number, such as a count of tokens. `Trainer` uses it when one process sees several GPUs."
+        source: https://github.com/huggingface/transformers/issues/37151
+        needs: [scattering]
+        test: Run with `CUDA_VISIBLE_DEVICES=0`, or list the model's arguments that have `ndim == 0`.
+        fix: Pass it as a Python number. Or start with `torchrun`, and use DDP.
+      - says: A tensor was reduced or squeezed to a single number before it was split, as `squeeze()`
+          does to a batch of one.
+        test: Print its shape on the failing line.
+        fix: Give `squeeze` a dimension, or split before you reduce.

@@ -54,14 +54,25 @@ errors:
         fix: Load with `set_model_state_dict` and `full_state_dict=True`, or shard the source with
           `distribute_tensor`. To copy out, call `full_tensor()` on every rank.
       - chapter: fsdp-weight-outside-forward
+        section: Quick fix
+        says: The code reads a weight outside the `forward` of the FSDP unit that owns it, as `generate`
+          or a fused loss does. There the weight is still sharded.
         for: [generating, fused-loss]
         unless: [recomputing, optimizer, dtensor-list-op]
         test: Print the type of each operand. If the DTensor is a weight, see whether the call went
           through the forward of the module that owns it.
+        fix: Move the read into that `forward`, or register the method with
+          `register_fsdp_forward_method`. A bare `full_tensor()` ends the error, but makes the gradient
+          wrong.
       - chapter: dtensor-placements
+        section: Quick fix
+        says: Under tensor parallelism, a DTensor met a plain tensor, such as a mask, positions or a
+          custom kernel's output.
         unless: [recomputing, optimizer, dtensor-list-op]
         test: Print the type of each operand. If the DTensor is an activation, or the model uses tensor
           parallelism, ask what the plain tensor holds on each rank.
+        fix: Wrap the plain tensor with `DTensor.from_local`, and the placement that is true of it. A
+          wrong placement, or a bare `to_local()`, can end the error and make the gradients wrong.
       - says: FSDP2 resharded a layer before its recomputation read it.
         source: https://github.com/pytorch/pytorch/issues/153354
         needs: [recomputing]
@@ -69,14 +80,19 @@ errors:
         fix: Upgrade to torch 2.13. Until then, join the batches and run one forward for each backward.
       - says: Some weights are DTensors and others are not, and one op takes both. The sharding plan
           missed a module, or the module was added later, as an adapter or a new head is.
-        source: https://github.com/huggingface/accelerate/pull/4219
+        source: https://github.com/huggingface/transformers/issues/36296
         for: [optimizer, dtensor-list-op]
         test: List the parameters and buffers that are not DTensors after sharding.
-        fix: Shard last, and include the root and every new module. If some weights must stay plain, give
-          them their own optimizer group, and compute their gradient norm apart.
+        fix: Shard last, and include the root and every new module. If some weights must stay plain,
+          give them their own optimizer group, and compute their gradient norm apart. FSDP does not
+          average their gradients, so you must.
       - chapter: stale-optimizer-parameters
+        section: Quick fix
+        says: The optimizer was built before the model was sharded, so it holds the old, plain weights
+          or their state.
         needs: [optimizer]
         test: Check that the optimizer was built after `fully_shard`.
+        fix: Build the optimizer and its scheduler after sharding.
   sharding-propagation:
     called: an op that DTensor cannot run with these placements
     wordings:
@@ -93,13 +109,13 @@ errors:
       - 'error:cannot run.{1,60}?on inputs with different meshes'
       - 'error:redistribut(e|ion) from.{1,80}?(not supported|unsupported)'
     causes:
-      - says: DTensor has no rule for this op. A custom kernel, an initializer or an optimizer was given a
-          sharded tensor, or your torch is older than the rule.
-        source: https://github.com/pytorch/pytorch/issues/152249
+      - says: DTensor has no rule for this op. A custom kernel, an initializer or an optimizer was given
+          a sharded tensor, or your torch is older than the rule.
         needs: [no-sharding-rule]
         test: Read the op's name in the message, and find which of its inputs is a DTensor.
-        fix: Upgrade torch, or run the op on `to_local()` and wrap the result with `DTensor.from_local`.
-          If the op needs the whole tensor, redistribute to `Replicate()` first.
+        fix: Upgrade torch. Or redistribute every input to `Replicate()`, run the op on `to_local()`,
+          and wrap the result with `DTensor.from_local`. Running it on shards is right only if it treats
+          each one alone, and a replicated input then needs `grad_placements=[Partial()]`.
       - says: The op joins tensors from different meshes. Gradient clipping and fused optimizers do this
           when experts or tensor-parallel layers are sharded over other ranks than the rest.
         source: https://github.com/NVIDIA-NeMo/Automodel/issues/3301
@@ -109,7 +125,6 @@ errors:
           combine the norms after `full_tensor()`.
       - says: A view merges or splits a sharded dimension, such as batch with sequence, or heads that the
           ranks do not divide evenly.
-        source: https://github.com/pytorch/pytorch/pull/149764
         needs: [dtensor-view]
         test: Print the tensor's `shape` and `placements`, and divide the sharded size by the mesh's.
         fix: Redistribute to `Replicate()` before the view, or choose a parallel size that divides that
@@ -119,7 +134,8 @@ errors:
         source: https://github.com/vllm-project/speculators/pull/821
         needs: [placement-in-place]
         test: Print the `placements` of both operands.
-        fix: Redistribute the update to the target's placements first, or use the op that is not in place.
+        fix: Redistribute the update to the target's placements first, or use the op that is not in
+          place.
       - says: Context-parallel attention was given inputs that are not sharded along the sequence.
         needs: [context-attention]
         test: Print the placements of the query, key and value, and see which dimension is the sequence.
@@ -128,7 +144,8 @@ errors:
           this model, or a tensor was wrapped with the wrong placement.
         source: distributed
         section: Placements
-        test: Print each input's `shape` and `placements`. See whether plain tensors of those shapes work.
+        test: Print each input's `shape` and `placements`. See whether plain tensors of those shapes
+          work.
         fix: Correct the plan for that module, or `redistribute` the input before the op.
   dtensor-storage:
     wordings: [Attempted to access the data pointer on an invalid python storage]
@@ -141,7 +158,6 @@ errors:
           returns. Or save the shards with `torch.distributed.checkpoint`.
       - says: The weights are another wrapper with no memory of its own, such as FP8, quantized or XLA
           tensors.
-        source: https://github.com/huggingface/transformers/issues/27578
         for: [fp8]
         test: List the values whose type is not `torch.Tensor`, or whose device is `xla`.
         fix: Convert them to plain CPU tensors before you save, or save with `torch.save`.
@@ -149,7 +165,7 @@ errors:
     called: a size that the parallel layout does not divide
     wordings:
       - must be a multiple of tensor_model_parallel_size
-      - should be divisible by pipeline_model_parallel_size
+      - should be divisible by ... pipeline_model_parallel_size
       - First dimension of the tensor should be divisible by tensor parallel size
       - is not divisible by micro batch size ... times data parallel size
       - Mesh should not be bigger than default world size
@@ -163,10 +179,10 @@ errors:
     causes:
       - says: The number of processes does not fit the product of the parallel sizes.
         needs: [undivided-world]
-        test: Multiply the tensor, pipeline, context and data sizes, and compare with `WORLD_SIZE`. Do the
-          same for the experts' sizes.
-        fix: Change the sizes or the number of GPUs. If `WORLD_SIZE` is too small, check that the launcher
-          started every node.
+        test: Multiply the tensor, pipeline, context and data sizes, and compare with `WORLD_SIZE`. Do
+          the same for the experts' sizes.
+        fix: Change the sizes or the number of GPUs. If `WORLD_SIZE` is too small, check that the
+          launcher started every node.
       - says: The batch cannot be split evenly between the data-parallel ranks and their microbatches.
         needs: [undivided-batch]
         test: Divide the global batch by the microbatch size times the number of data-parallel ranks.
@@ -175,26 +191,26 @@ errors:
         source: https://github.com/modelscope/ms-swift/issues/5737
         needs: [undivided-layers]
         test: Divide the number of layers by the pipeline size, and then by the virtual pipeline size.
-        fix: Choose a size that divides them, or give the first or last stage its own count, as Megatron's
-          `num_layers_in_last_pipeline_stage` does.
+        fix: Choose a size that divides them, or give the first or last stage its own count, as
+          Megatron's `num_layers_in_last_pipeline_stage` does.
       - says: A sequence is split between ranks, and was not padded to a length that they divide.
-        source: https://github.com/NVIDIA/TransformerEngine/pull/2129
         needs: [undivided-sequence]
         test: Print the failing batch's length. With packing, print the length of each sequence in it.
         fix: Pad each sequence to a multiple of 2 times the context-parallel size times the
-          tensor-parallel size.
-      - says: The parallel size does not divide one of the model's sizes. This is most often the number of
-          key-value heads, and otherwise the vocabulary, the hidden size or the number of experts.
+          tensor-parallel size. Leave the padding out of the loss.
+      - says: The parallel size does not divide one of the model's sizes. This is most often the number
+          of key-value heads, and otherwise the vocabulary, the hidden size or the number of experts.
         against: [undivided-world, undivided-batch, undivided-layers, undivided-sequence]
         test: Look for the message's number in the model's config.
         fix: Lower the parallel size to one that divides it. A vocabulary can be padded instead.
   expert-split-sizes:
     wordings: [Split sizes doesn't match total dim 0 size]
     causes:
-      - says: The counts given to an all-to-all do not add up to the rows that are sent. With experts, the
-          counts assume top-k choices for each token, and replayed routing, padding or dropping changed that.
-        test: Print `sum(input_split_sizes)` and the input's length. Look for a token that names one expert
-          twice.
+      - says: The counts given to an all-to-all do not add up to the rows that are sent. With experts,
+          the counts assume top-k choices for each token, and replayed routing, padding or dropping
+          changed that.
+        test: Print `sum(input_split_sizes)` and the input's length. Look for a token that names one
+          expert twice.
         fix: Compute the counts and the buffer's size from the routing map that orders the tokens.
       - says: The router's scores are NaN, so some tokens chose too few experts.
         test: Check `isfinite()` on the router's input and scores.
@@ -206,14 +222,28 @@ errors:
     causes:
       - says: A pipeline fixes its buffers' shapes at the first microbatch, and a later one has another
           length or batch size.
-        source: https://github.com/pytorch/pytorch/issues/126600
         test: Print the shape of every microbatch.
-        fix: Pad all batches to one length, drop a short last batch, and make the batch size a multiple of
-          the number of microbatches.
+        fix: Pad all batches to one length, drop a short last batch, and make the batch size a multiple
+          of the number of microbatches.
       - says: A stage's real inputs or outputs differ from the examples that it was built with, in dtype,
           number or `requires_grad`.
         test: Compare the two that the message prints. Autocast and FSDP's mixed precision change dtypes.
         fix: Build the stage under the same precision as training, and pass only tensors between stages.
+  no-such-mesh:
+    called: a dimension that the device mesh does not have
+    wordings:
+      - Invalid mesh_dim_names ... specified
+      - Cannot slice a DeviceMesh without mesh_dim_names
+      - Mesh dimension ... does not exist
+    patterns: ['error:mesh.{1,40}?is not available']
+    causes:
+      - says: The code asks for a kind of parallelism that this run has turned off. Many trainers leave
+          a dimension of size 1 out of the mesh.
+        test: Print `mesh.mesh_dim_names`, and the parallel size that belongs to the name in the message.
+        fix: Ask for that dimension only when its size is above 1, or turn that parallelism on.
+      - says: The mesh was built with other names than the library expects, or with none.
+        test: Compare the name in the message with those in your `init_device_mesh` call.
+        fix: Pass the expected names as `mesh_dim_names`.
   megatron-no-groups:
     called: Megatron's process groups were not set up
     wordings: [parallel group is not initialized]
@@ -231,15 +261,17 @@ errors:
   megatron-bucket:
     wordings: [Communication call has not been issued for this bucket]
     causes:
-      - says: A trainable weight got no gradient, so with `overlap_grad_reduce` its bucket was never sent.
+      - says: A trainable weight got no gradient, so with `overlap_grad_reduce` its bucket was never
+          sent.
         source: https://github.com/NVIDIA/Megatron-LM/issues/1150
         test: Turn `overlap_grad_reduce` off. If it runs, look for a weight that this batch does not use.
         fix: Freeze unused weights before you wrap the model, or leave the overlap off.
   megatron-main-grad:
     wordings: ["AttributeError: ... object has no attribute 'main_grad'"]
     causes:
-      - says: A fused layer or the optimizer wants the weight's `main_grad`, which only Megatron's own DDP
-          wrapper makes. This weight was frozen, added after wrapping, or is in a model with another wrapper.
+      - says: A fused layer or the optimizer wants the weight's `main_grad`, which only Megatron's own
+          DDP wrapper makes. This weight was frozen, added after wrapping, or is in a model with another
+          wrapper.
         test: List the weights that lack `main_grad` after wrapping.
         fix: Add and unfreeze weights before you wrap. Without Megatron's wrapper, turn off
           `gradient_accumulation_fusion` (`fuse_wgrad_accumulation` in Transformer Engine).
@@ -248,7 +280,7 @@ errors:
       - performance may degrade if MoE and tensor parallelism are enabled without also enabling sequence
       - Cannot use sequence parallelism without tensor parallelism
     causes:
-      - says: Megatron's sequence parallelism needs tensor parallelism, and experts with tensor parallelism
-          need sequence parallelism. Only one of the two is on.
+      - says: Megatron's sequence parallelism needs tensor parallelism, and experts with tensor
+          parallelism need sequence parallelism. Only one of the two is on.
         test: Print `sequence_parallel` and `tensor_model_parallel_size` from the model's final config.
         fix: Turn `sequence_parallel` on exactly when the tensor-parallel size is above 1.

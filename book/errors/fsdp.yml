@@ -32,8 +32,8 @@ errors:
     patterns: ['weight must be 2-d', 'size mismatch,got\d+,\d+x\d+,\d+',
       'out of bounds for storage of size 0']
     causes:
-      - says: FSDP freed a weight after forward, and did not gather it again for backward. It gathers from
-          a hook on the unit's output, and this backward did not pass that hook.
+      - says: FSDP freed a weight after forward, and did not gather it again for backward. It gathers
+          from a hook on the unit's output, and this backward did not pass that hook.
         source: https://github.com/pytorch/pytorch/issues/181832
         needs: [in-backward]
         for: [freed-storage]
@@ -43,18 +43,25 @@ errors:
         fix: Write `out = out + y` for `out += y`. Return every tensor that the loss uses from the unit's
           `forward`, in a tuple or a dict.
       - chapter: fsdp-weight-outside-forward
+        section: Quick fix
+        says: The code reads a weight outside the `forward` of the FSDP unit that owns it, as `generate`
+          or a fused loss does. There the weight is still sharded.
         for: [fsdp, generating]
         against: [deepspeed-engine]
         test: Print the weight's shape on the failing line. If it is flat or empty, see whether the
           call went through the forward of the FSDP module that owns it.
-      - says: ZeRO-3 has emptied the weight, and nothing gathered it. Either the code reads it outside its
-          module's `forward`, or it is in a second model that DeepSpeed split at loading but does not run.
-        source: https://github.com/huggingface/accelerate/issues/1261
+        fix: Move the read into that `forward`. For `generate`, use `register_fsdp_forward_method` under
+          FSDP2, or `summon_full_params` under FSDP1.
+      - says: ZeRO-3 has emptied the weight, and nothing gathered it. Either the code reads it outside
+          its module's `forward`, or it is in a second model that DeepSpeed split at loading but does
+          not run.
+        source: https://github.com/huggingface/trl/pull/687
         for: [fsdp, deepspeed-engine]
         unless: [torch-fsdp-frames]
         test: Print the weight's shape and `hasattr(weight, "ds_id")`, or run with ZeRO stage 2.
-        fix: Read the weight inside `deepspeed.zero.GatheredParameters`. Give a teacher, reference or
-          encoder its own `deepspeed.initialize`, or turn accelerate's `zero3_init_flag` off.
+        fix: Read the weight in its module's `forward`, or, if you need no gradient, inside
+          `deepspeed.zero.GatheredParameters`. Give a teacher, reference or encoder its own
+          `deepspeed.initialize`, or turn accelerate's `zero3_init_flag` off.
       - says: A weight of the wrong shape was loaded or assigned, such as a shard that was saved without
           being gathered.
         against: [fsdp]
@@ -92,7 +99,7 @@ errors:
         fix: Load in 4 bits with `bnb_4bit_quant_storage=torch.bfloat16`, and load the rest of the model
           in that dtype too. For 8-bit weights, use DDP.
       - says: One FSDP1 unit holds frozen weights beside trainable ones, as it does with adapters.
-        source: https://github.com/huggingface/peft/issues/484
+        source: https://github.com/declare-lab/flan-alpaca/issues/10
         needs: [partly-frozen-unit]
         test: List each weight's `requires_grad` within one block, before you wrap.
         fix: Pass `use_orig_params=True`, or wrap the adapters apart with peft's `fsdp_auto_wrap_policy`.
@@ -101,19 +108,21 @@ errors:
         source: https://github.com/h2oai/h2o-llmstudio/issues/98
         against: [partly-frozen-unit]
         test: List each weight's dtype just before you wrap.
-        fix: Cast the model to one dtype after you add adapters, or make each float32 module a unit of its
-          own.
+        fix: Make each float32 module a unit of its own. Or cast the model to one dtype after you add
+          adapters, though 16-bit weights lose small updates.
   fsdp-uneven-gradients:
     wordings: [FSDP reduce-scatter expects uniform gradient dtype]
     causes:
-      - says: With gradient accumulation, a weight got its first gradient only in the last microbatch. That
-          gradient is 16-bit, and the others were already cast to `reduce_dtype`.
+      - says: With gradient accumulation, a weight got its first gradient only in the last microbatch.
+          That gradient is 16-bit, and the others were already cast to `reduce_dtype`.
         source: https://github.com/pytorch/pytorch/pull/160279
         test: Run with one accumulation step. Look for experts or branches that some microbatches skip.
-        fix: Keep gradient sync on in every microbatch, or make `reduce_dtype` equal to `param_dtype`.
-      - says: One unit holds trainable weights of several dtypes, such as a float32 norm in a bfloat16 block.
+        fix: Keep gradient sync on in every microbatch, which is slower. Or make `reduce_dtype` equal to
+          `param_dtype`, which sums the gradients in 16 bits.
+      - says: One unit holds trainable weights of several dtypes, such as a float32 norm in a bfloat16
+          block.
         test: List the dtypes of the trainable weights in the failing unit.
-        fix: Cast them to one dtype, or call `fully_shard` on the float32 module by itself first.
+        fix: Call `fully_shard` on the float32 module by itself first, or cast them to one dtype.
   fsdp-unit-never-ran:
     wordings: ["AttributeError: 'FSDPParam' object has no attribute '_unsharded_param'"]
     causes:
@@ -121,8 +130,8 @@ errors:
           FSDP2 then looked for its gradient while accumulating.
         source: https://github.com/pytorch/pytorch/pull/194058
         test: Run with one accumulation step, or see which units this batch never calls.
-        fix: Run the module on a dummy input, or leave it out of the model. Or keep gradient sync on in
-          every microbatch.
+        fix: Run the module on a dummy input and keep its output joined to the loss, or leave it out of
+          the model. Or keep gradient sync on in every microbatch.
   fsdp-tied-weights:
     wordings:
       - is shared with a parameter already managed by another FSDP group
@@ -139,7 +148,8 @@ errors:
         source: https://github.com/huggingface/accelerate/issues/3870
         unless: [shared-with-other-unit]
         test: Compare `config.tie_word_embeddings` with the checkpoint's keys.
-        fix: Set `model.config.tie_word_embeddings = False` before you prepare the model.
+        fix: Set `model.config.tie_word_embeddings = False` before you prepare the model. The two then
+          train apart.
   fsdp-root-not-first:
     wordings:
       - Non-root FSDP instance's `_is_root` should not have been set yet
@@ -161,7 +171,7 @@ errors:
           accelerate casts 16-bit weights to float32 in this way.
         source: https://github.com/pytorch/pytorch/issues/151223
         test: Run on two GPUs, or load the model in float32.
-        fix: On one GPU, train without FSDP. Otherwise set the dtype before you wrap.
+        fix: Upgrade torch, or set the dtype before you wrap. On one GPU, train without FSDP.
       - says: Code replaced a weight or its `.data` after FSDP1 had flattened it.
         test: Look for `.to(...)`, tying, resizing or merging of adapters after the wrap.
         fix: Do all of these before you wrap the model.
@@ -176,7 +186,8 @@ errors:
           inside `summon_full_params`.
         test: Look for `summon_full_params` or `state_dict` in the traceback, and for what surrounds it.
         fix: Move that call between steps.
-      - says: A checkpoint surrounds an FSDP1 unit, so recomputation runs the unit's hooks during backward.
+      - says: A checkpoint surrounds an FSDP1 unit, so recomputation runs the unit's hooks during
+          backward.
         for: [checkpointing]
         test: Turn activation checkpointing off for one step.
         fix: Put the checkpoint inside the unit, as `apply_activation_checkpointing` does, and pass
@@ -201,8 +212,8 @@ errors:
       - says: The model was built on the meta device, and the named weights were never given memory. They
           are often new ones, such as adapters or a head, that the checkpoint lacks.
         test: List the weights with `is_meta` just before the first forward.
-        fix: After `fully_shard`, call `model.to_empty(device=...)`. Then load the checkpoint, and
-          initialize every weight and buffer that it lacks.
+        fix: After `fully_shard`, call `model.to_empty(device=...)`, which discards every value. Then
+          load the checkpoint, and initialize every weight and buffer that it lacks.
   fsdp-unshardable-weight:
     wordings:
       - doesn't support scalar parameters. Change ... to a 1D tensor
@@ -215,15 +226,15 @@ errors:
   fsdp-container:
     wordings: [does not support containers that do not implement forward]
     causes:
-      - says: "`fully_shard` was given a `ModuleList` or `ModuleDict`. FSDP gathers weights when a unit is
-          called, and a container never is."
+      - says: "`fully_shard` was given a `ModuleList` or `ModuleDict`. FSDP gathers weights when a unit
+          is called, and a container never is."
         test: Print the type of each module that your wrap policy selects.
         fix: Shard each layer in the container. With accelerate, wrap by layer class instead of by size.
   fsdp-names-changed:
     wordings: [FSDP assumes ... is in the state_dict but the state_dict only has]
     causes:
-      - says: The modules' names changed after FSDP1 recorded them. An adapter or another wrapper was added
-          or removed later, or a module overrides `state_dict`.
+      - says: The modules' names changed after FSDP1 recorded them. An adapter or another wrapper was
+          added or removed later, or a module overrides `state_dict`.
         test: Compare the name in the message with the keys that it lists.
-        fix: Add adapters before FSDP, and take the state dict from the outermost wrapper. Filter or rename
-          its keys afterwards.
+        fix: Add adapters before FSDP, and take the state dict from the outermost wrapper. Filter or
+          rename its keys afterwards.

@@ -5,8 +5,8 @@ subject: CUDA, kernels and binaries
 signs:
   limit-of-card:
     says: a message that names a GPU generation or a CUDA version
-    near: ['error:.{0,140}?(ampere|hopper|blackwell|(?<!cap)turing|[ah]100|computecapabilit|sm_?\d\d
-        |cuda>=)']
+    near: ['error:.{0,140}?(ampere|hopper|blackwell|(?<!cap)turing|(?<![ct])[ah]100(?!\d)
+        |computecapabilit|(?<!li)sm_?\d\d|cuda>=)']
   limit-of-head:
     says: a message about the head size
     near: ['error:.{0,100}?head_?(dim|size)']
@@ -23,6 +23,9 @@ signs:
   unaligned-stride:
     says: a message about a stride or a size, not an address
     near: ['multipleof16bytes', 'dynamicdimensionbytesize']
+  copy-or-save:
+    says: a failure while saving or sending an object
+    near: [',in_object_to_tensor', ',insave_(checkpoint|model)']
   ptx-feature:
     says: a kernel that was being compiled for a GPU
     near: ['requires\.targetsm_', 'unsupportedconversionfrom']
@@ -62,22 +65,23 @@ errors:
     causes:
       - says: The kernel has no version for this head size, or has one only for other cards or only for
           forward.
-        source: https://github.com/Dao-AILab/flash-attention/issues/277
+        source: https://github.com/Dao-AILab/flash-attention/issues/138
         needs: [limit-of-head]
         test: Print the last dimension of the query in every kind of layer. Some models use a larger
           head in a few layers only.
         fix: Use PyTorch's attention for those layers (`attn_implementation="sdpa"` in transformers), or
-          a release of the kernel that has this size.
+          a release of the kernel that has this size. With packing, check that it keeps the sequences
+          apart.
       - says: The run combines options that this variant of the kernel does not implement. The library
           picks the variant by card, size and direction, so the same options can work elsewhere.
         source: https://github.com/Dao-AILab/flash-attention/issues/2635
         for: [limit-of-feature]
         test: Turn off the option that the message names, such as a mask, a window, sparsity, dropout
           or deterministic mode, and run again.
-        fix: Upgrade the library, since such gaps are filled often. Until then, drop the option or
-          use another backend for that layer.
+        fix: Upgrade the library, since such gaps are filled often. Until then, use another backend for
+          that layer. Dropping a mask or a window changes what the model computes.
       - says: The kernel was written for another generation of GPU, or needs a newer CUDA.
-        source: https://github.com/Dao-AILab/flash-attention/issues/51
+        source: https://github.com/microsoft/MInference/issues/51
         for: [limit-of-card]
         test: Compare `torch.cuda.get_device_capability()` and `torch.version.cuda` with what the library
           requires. A V100 is 7.0, a T4 7.5, an A100 8.0 and an H100 9.0.
@@ -100,7 +104,6 @@ errors:
       'unsupportedconversionfromb?f16tob?f16', 'feature.{0,30}bf16.{0,10}requires\.targetsm_']
     causes:
       - says: The run asks for bfloat16 or TF32 on a card older than Ampere, such as a T4 or a V100.
-        source: https://github.com/midrender/mamba-chat/issues/24
         test: Print `torch.cuda.get_device_capability()`. Both need 8.0 or more.
         fix: Train in float32, or in float16 with a loss scaler. Set the dtype when you load the model
           too, since its config may ask for bfloat16.
@@ -120,13 +123,13 @@ errors:
     causes:
       - says: The number of tokens in this batch, or sent to one expert, is not a multiple of 16.
           Backward multiplies along that dimension, so forward may pass.
-        source: https://github.com/pytorch/ao/issues/571
+        source: https://github.com/pytorch/ao/issues/3111
         test: See whether the odd number in the message is a count of tokens, and changes with the batch.
         fix: Pad each batch to a multiple of 16 tokens on every rank, or of 32 or 128 with block
-          scaling. In torchao, `Float8LinearConfig(pad_inner_dim=True)` pads for you.
+          scaling, and leave the padding out of the loss. In torchao,
+          `Float8LinearConfig(pad_inner_dim=True)` pads for you.
       - says: A layer whose width is not a multiple of 16 was converted to FP8. Often it is the output
           head, a router or an adapter.
-        source: https://github.com/NVIDIA/TransformerEngine/issues/1422
         test: See whether the odd number in the message is a layer's width, or that width divided by
           the tensor-parallel size.
         fix: Leave that layer in bfloat16 (`module_filter_fn` in torchao), or pad its width.
@@ -149,6 +152,19 @@ errors:
         for: [needs-newer-cuda]
         test: Compare `torch.version.cuda` with the version in the message.
         fix: Install torch and the FP8 library built for that CUDA, or use per-tensor scaling.
+  fp8-layout:
+    called: an FP8 product whose operands have the wrong memory layout
+    wordings:
+      - Only multiplication of row-major and column-major matrices is supported by cuBLASLt
+      - self must be row_major, got stride
+    patterns: ['mat2mustbecol_major']
+    causes:
+      - says: An FP8 product needs its first operand stored by rows, and its second by columns. A copy,
+          a `.contiguous()` or a transpose changed that, often in backward, which uses the transposes.
+        test: Print `stride()` of both operands. The first must end in 1, and the second must begin with
+          1.
+        fix: Pass `a.contiguous()` and `b.t().contiguous().t()`. For a weight of shape (out, in), pass
+          `weight.t()`, and do not make that contiguous.
   grouped-mm-card:
     called: a grouped matrix product that this card lacks
     wordings: [torch._grouped_mm is only supported on CUDA devices with compute capability]
@@ -156,9 +172,8 @@ errors:
     causes:
       - says: The experts use `grouped_mm`, which this torch has only for some cards. In torch 2.8 it
           needs compute capability 9.0.
-        source: https://github.com/huggingface/transformers/pull/45001
         test: Print `torch.__version__` and `torch.cuda.get_device_capability()`.
-        fix: Upgrade to torch 2.10 or later, or loop over the experts
+        fix: Upgrade to torch 2.9 or later for compute capability 8.0 and up, or loop over the experts
           (`experts_implementation="eager"` in transformers).
   unaligned:
     called: a tensor that is not aligned as the kernel needs
@@ -179,12 +194,10 @@ errors:
           a multiple of 8 elements.
       - says: A row is not a multiple of 16 bytes long. A hidden size, an adapter's rank or an expert's
           count of tokens is not a multiple of 8 (16 in FP8).
-        source: https://github.com/huggingface/transformers/pull/46743
         for: [unaligned-stride]
         test: Print the shape and `stride()` of each input of the kernel.
         fix: Pad that dimension to a multiple of 8, or of 16 in FP8.
       - says: The kernel has a bug on this card or with this compiler, and computes a wrong address.
-        source: https://github.com/fla-org/flash-linear-attention/issues/913
         unless: [unaligned-stride]
         test: Set `CUDA_LAUNCH_BLOCKING=1` to find the kernel, and run with its plain PyTorch version.
         fix: Upgrade the kernel's library, and torch and Triton with it.
@@ -200,7 +213,6 @@ errors:
     causes:
       - says: An input or output of this op has more than 2**31 elements, and its kernel counts in 32
           bits. Free memory does not help.
-        source: https://github.com/pytorch/pytorch/issues/155225
         test: Print `numel()` of the input, work out the output's, and compare both with 2,147,483,647.
         fix: Split the batch for this op and `torch.cat` the results, or use a smaller batch. A newer
           torch has lifted the limit for some ops.
@@ -224,9 +236,15 @@ errors:
           `cu_seqlens`.
       - says: The kernel got an empty tensor, so its grid has size 0. An expert with no tokens or an
           image with no boxes can do this.
-        source: https://github.com/sgl-project/sglang/pull/23636
         test: Print the shapes of the kernel's inputs at the failing step, and look for a 0.
-        fix: Skip the kernel when its input is empty, and return an empty result.
+        fix: Skip the kernel when its input is empty, and return an empty result. On several GPUs, keep
+          that result joined to the weights, or the ranks' backward passes will differ.
+      - says: The call was given GPU memory that is no longer there. A trainer that shares the GPUs with
+          an inference engine had put the model to sleep, or offloaded it.
+        source: https://github.com/THUDM/slime/issues/1886
+        needs: [copy-or-save]
+        test: Turn offloading off, or see whether the failing call comes between a sleep and a wake-up.
+        fix: Wake the model before you save or copy it.
       - says: The kernel asks for more threads or shared memory than this card has, because it was tuned
           or built for another card.
         test: Run the same batch on another kind of GPU, or with the plain PyTorch version of the op.
@@ -243,8 +261,8 @@ errors:
           cuBLAS workspace.
         test: Look for `torch.use_deterministic_algorithms(True)`, or a trainer's `deterministic` or
           `full_determinism` option.
-        fix: Pass `warn_only=True`, or replace the op. If the message names cuBLAS, set
-          `CUBLAS_WORKSPACE_CONFIG=:4096:8` before Python starts.
+        fix: Replace the op, or pass `warn_only=True` and accept runs that do not repeat exactly. If the
+          message names cuBLAS, set `CUBLAS_WORKSPACE_CONFIG=:4096:8` before Python starts.
   kernel-language:
     called: a CuTe or TileLang kernel that does not compile
     wordings: ['DSLRuntimeError: None to Float conversion is not supported']
@@ -253,7 +271,6 @@ errors:
     causes:
       - says: This kernel is compiled on first use, and its code for this card, head size or option is
           unfinished.
-        source: https://github.com/Dao-AILab/flash-attention/pull/2658
         test: Run with another backend, or with a head size of 128 and no options.
         fix: Upgrade the kernel's library, or keep the other backend.
       - says: The kernel was written for another version of its compiler, `nvidia-cutlass-dsl` or

@@ -6,6 +6,9 @@ signs:
   flex-kernel:
     says: flex attention
     near: [flex_attention]
+  too-many-threads:
+    says: a limit on threads
+    near: ['outofresource:threads']
   dot-of-two-dtypes:
     says: two dtypes in one operation of the kernel
     near: ['operandsmustbesamedtype', 'musthavethesamedtype!', 'firstinput\(\w{1,8}\)andsecondinput',
@@ -26,7 +29,7 @@ signs:
 
 errors:
   shared-memory:
-    called: a kernel that needs more on-chip memory than the card has
+    called: a kernel that needs more on-chip memory or threads than the card has
     wordings:
       - 'triton.runtime.errors.OutOfResources: out of resource: shared memory'
       - 'RuntimeError: No valid triton configs. OutOfMemoryError: out of resource'
@@ -34,14 +37,22 @@ errors:
     patterns: ['outofresource:.{0,200}?hardwarelimit(?!.{0,250}(ignoringthischoice|forbenchmarkchoice))',
       'error:.{0,40}?failedtosettheallowed(dynamic)?sharedmemory', 'usestoomuchshareddata',
       'novalidchoiceserror:(?=nochoices)']
+    recovery: ['loss[:=]?\d{1,9}\.\d']
     causes:
       - says: The kernel's tiles do not fit in the card's on-chip shared memory, which is not GPU memory.
           The head or state size is too large, or the tiles were chosen for a bigger card.
         source: https://github.com/pytorch/pytorch/issues/180278
+        unless: [too-many-threads]
         test: Compare `Required` with `Hardware limit`. Many cards have 99 KB, an A100 163 KB and an H100
           227 KB. A smaller batch does not help.
         fix: Use a smaller head, state or chunk size, or bfloat16 instead of float32. Or lower the
           kernel's block sizes and `num_stages`, which a newer release may do for you.
+      - says: The kernel asks for more threads than a block may have. On many AMD cards a warp has 64
+          threads, so a `num_warps` that was chosen for NVIDIA's 32 can be too large.
+        source: https://github.com/unslothai/unsloth/issues/4051
+        needs: [too-many-threads]
+        test: Divide `Required` by the kernel's `num_warps`, to see the size of a warp.
+        fix: Halve `num_warps`, or upgrade the kernel's library to one that knows this card.
       - says: Flex attention's default tiles are too large for this card at this head size.
         source: https://github.com/pytorch/pytorch/issues/133254
         needs: [flex-kernel]
@@ -80,26 +91,23 @@ errors:
       'llvmerror:', 'error:operand#\d+doesnotdominatethisuse',
       'triton/[\w/]{1,50}\.py,line\d+(?:(?!\.py,).){0,200}indexerror:map::at']
     causes:
-      - says: This version of Triton has a bug that this kernel sets off on this card. Your model and
-          data are not at fault.
+      - says: This version of Triton has a bug that this kernel sets off on this card.
         source: https://github.com/fla-org/flash-linear-attention/issues/196
         test: Run with the previous or the next release of torch and its Triton.
         fix: Keep the version that works, or upgrade the kernel's library, which may avoid the bug.
-          Removing the largest `num_warps` or `num_stages` from the autotuner sometimes does too.
       - says: The card is older than this Triton supports, such as a V100, a T4 or a GTX card.
-        source: https://github.com/Tractables/pyjuice/issues/20
         test: Print `torch.cuda.get_device_capability()`. Recent releases of Triton are made for 8.0
           and up.
         fix: Turn off `torch.compile` and the Triton kernels, or use an older torch or a newer card.
   triton-miscompiles:
-    wordings: [Triton >= 3.4.0 on Hopper GPUs produces incorrect results]
+    wordings: [Triton >= 3.4.0 ... on Hopper GPUs produces incorrect results]
     causes:
       - says: The library stops on purpose, because this version of Triton compiles its backward kernel
           wrongly on Hopper cards.
         source: https://github.com/fla-org/flash-linear-attention/pull/983
         test: Run `pip show triton`. Versions from 3.4.0 to 3.7.0 have the bug.
-        fix: Upgrade to Triton 3.7.1 or later, and upgrade the library. Do not remove the check, or the
-          gradients will be wrong.
+        fix: Upgrade to Triton 3.7.1 or later, and upgrade the library. Or install `tilelang`, which it
+          then uses instead. Do not remove the check, or the gradients will be wrong.
   ptxas-version:
     called: a GPU compiler that does not know this card
     wordings:
@@ -113,7 +121,8 @@ errors:
         test: Compare `torch.version.cuda` with the card. An RTX 40 or an H100 needs 11.8, and a B200
           or an RTX 50 needs 12.8. Later cards need 12.9 or 13.
         fix: Install a torch built for that CUDA. For Triton alone, point `TRITON_PTXAS_PATH` at a newer
-          toolkit's `ptxas`.
+          toolkit's `ptxas`. For a Blackwell card, recent releases read `TRITON_PTXAS_BLACKWELL_PATH`
+          instead.
   triton-cpu-tensor:
     wordings: ['Pointer argument (at 0) cannot be accessed from Triton (cpu tensor?)']
     causes:
@@ -165,12 +174,12 @@ errors:
     patterns: ['calledprocesserror:command\[.{0,300}?(cuda_utils|__triton_launcher|/triton_\.)',
       'fatalerror:python\.h:nosuchfile']
     causes:
-      - says: Triton builds a small C module on first use, and Python's header files are not installed.
+      - says: Triton and `torch.compile` build small C modules on first use, and Python's header files
+          are not installed.
         for: [no-python-header]
         test: Look for `Python.h` in the compiler's output, above the traceback.
         fix: Install the headers for your Python, such as the `python3-dev` package.
       - says: The linker cannot find the driver's `libcuda.so`, which is common in containers.
-        source: https://github.com/JIA-Lab-research/Seg-Zero/issues/63
         for: [no-libcuda]
         test: Run `ldconfig -p | grep libcuda` where the job runs.
         fix: Set `TRITON_LIBCUDA_PATH` to a folder that holds `libcuda.so`. If only `libcuda.so.1`

@@ -1,7 +1,9 @@
 """The wordings and signs of book/errors/attention.yml."""
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
+from transformers import T5Config, T5Model
 
 
 def other_length():
@@ -16,12 +18,24 @@ def mask_and_causal():
     torch.nn.functional.scaled_dot_product_attention(query, query, query, query, is_causal=True)
 
 
+def only_a_gpu_backend():
+    query = torch.ones(1, 1, 2, 8)
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        torch.nn.functional.scaled_dot_product_attention(query, query, query)
+
+
+def model_without_flash():
+    T5Model._from_config(T5Config(num_layers=1), attn_implementation="flash_attention_2")
+
+
 RAISED = {
+    "No viable backend": only_a_gpu_backend,
+    "does not support Flash Attention 2": model_without_flash,
     "block_mask was": other_length,
     "Explicit attn_mask": mask_and_causal,
 }
 ELSEWHERE = {
-    "it takes a GPU, or a kernel library that is not installed": [
+    "it takes a GPU, or a kernel library that a CPU install may lack": [
         "No available kernel. Aborting execution",
         "Expected mha_graph.execute(...).is_good() to be true, but",
         "p.attn_bias_ptr is not correctly aligned",
@@ -33,7 +47,6 @@ ELSEWHERE = {
         "cu_seqlens_q must have dtype int32",
         "RuntimeError: batch size must be positive",
         "FlashAttention2 has been toggled on, but it cannot be used",
-        "does not support Flash Attention 2 yet",
         "does not support an attention implementation through",
         "v must have shape (batch_size, seqlen_k, num_heads_k,",
         "Number of heads in key/value must divide number of heads in",

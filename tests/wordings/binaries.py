@@ -1,8 +1,12 @@
 """The wordings and signs of book/errors/binaries.yml."""
 
-RAISED = {}
+import torch
+
+RAISED = {
+    "incompatible function arguments": lambda: torch._C._jit_set_profiling_mode("a", "b"),
+}
 ELSEWHERE = {
-    "it takes a CUDA build, or an extension that is not installed": [
+    "it depends on how torch or an extension was built, or on the machine's tools": [
         "no kernel image is available for execution on the device",
         "device kernel image is invalid",
         "Arch conditional MMA instruction used without targeting",
@@ -16,7 +20,6 @@ ELSEWHERE = {
         "AssertionError: Torch not compiled with CUDA enabled",
         "CUDA error: invalid device ordinal",
         "Could not run 'torchvision::nms' with arguments from the",
-        "incompatible function arguments. The following argument",
     ],
 }
 LOGS = {
@@ -36,4 +39,7 @@ LOGS = {
     (
         "RuntimeError: Could not run 'torchvision::nms' with arguments from the 'CUDA' backend"
     ): "The package that provides",
+    "RuntimeError: Triton Error [CUDA]: device kernel image is invalid": (
+        "The kernel was compiled with a newer"
+    ),
 }

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+from datetime import timedelta
 
 import pytest
 import torch.distributed as dist
@@ -21,7 +22,12 @@ def without_launcher():
         dist.init_process_group("gloo")
 
 
+def wait_for_a_key():
+    dist.TCPStore("127.0.0.1", 0, is_master=True).wait(["key"], timedelta(seconds=0.01))
+
+
 RAISED = {
+    "DistStoreError: wait timeout": wait_for_a_key,
     "SignalException": lambda: _terminate_process_handler(signal.SIGHUP, None),
     "DistNetworkError: The server": serve_on_a_taken_port,
     "Default process group has": dist.get_rank,
@@ -38,6 +44,7 @@ ELSEWHERE = {
         "is setting up NCCL",
         "No backend type",
         "Duplicate GPU",
+        "Multiple Ranks are",
         "Error while creating shared memory segment",
         "Failed to CUDA calloc",
         "ncclUnhandledCudaError",
@@ -54,7 +61,6 @@ ELSEWHERE = {
         "appears not to match",
         "Forward order differs across",
         "Cannot apply desired operation",
-        "DistStoreError: wait timeout",
         "The client socket has timed",
         "Timed out after",
         "Timed out initializing",

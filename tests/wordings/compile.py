@@ -103,4 +103,10 @@ LOGS = {
         "With gradient accumulation, the next"
     ),
     "RuntimeError: Cannot call current_seed during CUDA graph capture": "While a CUDA graph",
+    "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:\n"
+    "RuntimeError: Cannot find a working triton installation.": "Triton is not installed",
+    "torch._inductor.exc.InductorError: AttributeError: 'Op' object has no attribute 'x'": (
+        "This version of the compiler"
+    ),
+    "Unsupported: Attempted to call function marked as skipped": "The compiled code does",
 }

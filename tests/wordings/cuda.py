@@ -2,6 +2,14 @@
 
 RAISED = {}
 ELSEWHERE = {
+    "a shell or a launcher prints it, after the process has died": [
+        "Segmentation fault (core dumped)",
+        "Signal 11 (SIGSEGV)",
+        "Aborted (core dumped)",
+        "Floating point exception (core dumped)",
+        "Signal 8 (SIGFPE)",
+        "Illegal instruction (core dumped)",
+    ],
     "it takes a GPU, or a kernel library that is not installed": [
         "uncorrectable ECC error encountered",
         "CUDA error: unspecified launch failure",
@@ -16,12 +24,6 @@ ELSEWHERE = {
         "GET was unable to find an engine to execute this computation",
         "Could not load library libcudnn_cnn_train.so",
         "cuDNN version incompatibility",
-        "Segmentation fault (core dumped)",
-        "Signal 11 (SIGSEGV)",
-        "Aborted (core dumped)",
-        "Floating point exception (core dumped)",
-        "Signal 8 (SIGFPE)",
-        "Illegal instruction (core dumped)",
         "cuFFT error: CUFFT_INTERNAL_ERROR",
         "NVML_SUCCESS == r INTERNAL ASSERT FAILED",
     ],
@@ -68,4 +70,13 @@ LOGS = {
         "The GPU ran out of memory, and the"
     ),
     "RuntimeError: CUDA driver error: invalid argument": "The allocator's `expandable",
+    "bash: line 1:  8275 Segmentation fault      python train.py": "Two compiled packages",
+    "run.sh: line 9:  8275 Segmentation fault      $COMMAND": "Two compiled packages",
+    "srun: error: node3: task 2: Segmentation fault\nsrun: Terminating": (
+        "Two compiled packages"
+    ),
+    "Loading the data\nSegmentation fault\n": "Two compiled packages",
+    "run.sh: line 9:  8275 Aborted      python train.py": "Compiled code stopped",
+    "run.sh: line 9:  8275 Illegal instruction      python train.py": "A package, or a cached",
+    "run.sh: line 9:  8275 Floating point exception python": "An old cuBLAS",
 }

@@ -39,6 +39,7 @@ def source_on_another_device():
 
 
 RAISED = {
+    "chunk expects": lambda: ones(()).chunk(2),
     "expect_autograd_hooks_": accumulate_with_static_graph,
     "DistributedDataParallel is not": lambda: wrap(nn.Linear(2, 2).requires_grad_(False)),
     "DistributedDataParallel device_ids": lambda: wrap(nn.Linear(2, 2), device_ids=[0]),
@@ -63,4 +64,6 @@ LOGS = {
     "ValueError: You can't train a model that has been loaded in 8-bit or 4-bit precision on "
     "a different device than the one you're training on.": "The model was spread",
     "ValueError: DeepSpeed Zero-3 is not compatible with `low_cpu_mem_usage=True`": "The model",
+    'File "torch/nn/parallel/comm.py", line 205, in scatter\n'
+    "RuntimeError: chunk expects at least a 1-dimensional tensor": "`nn.DataParallel` splits",
 }

@@ -33,6 +33,9 @@ def stage_given_text():
 
 
 ON_TWO_RANKS = {
+    "Invalid mesh_dim_names": lambda: placed(Shard(0)).device_mesh["ep"],
+    "Cannot slice a DeviceMesh": lambda: init_device_mesh("cpu", (2,))["ep"],
+    "Mesh dimension": lambda: placed(Shard(0)).device_mesh.get_group("ep"),
     "Sharding propagation": lambda: placed(Shard(0)).view(3, 2, 3),
     "Cannot unflatten unevenly": lambda: placed(Shard(0)).view(3, 2, 3),
     "does not have a sharding": without_rule,
@@ -50,7 +53,7 @@ ELSEWHERE = {
     "it needs real ranks, whose backend checks the sizes": ["Split sizes doesn't"],
     "it needs Megatron": [
         "must be a multiple of tensor_model",
-        "should be divisible by pipeline",
+        "should be divisible by ... pipeline",
         "First dimension of the tensor",
         "is not divisible by micro",
         "parallel group is not",
@@ -89,4 +92,5 @@ LOGS = {
         "Megatron's code ran"
     ),
     "Exception: cuda rng state model-parallel-rng is not added": "Megatron's code ran",
+    "ValueError: Mesh 'tp' is not available.": "The code asks for a kind",
 }

@@ -17,12 +17,23 @@ def undetermined():
         torch._C._set_deterministic_algorithms(before)
 
 
+def scaled_product(first, second):
+    """The meta device checks what a GPU would."""
+    first, second = (x.to("meta", torch.float8_e4m3fn) for x in (first, second))
+    scale = torch.ones((), device="meta")
+    torch._scaled_mm(first, second, scale, scale)
+
+
 RAISED = {
+    "self must be row_major": lambda: scaled_product(
+        torch.ones(16, 16).T, torch.ones(16, 16).T
+    ),
+    "Expected self.size(1)": lambda: scaled_product(torch.ones(16, 8), torch.ones(16, 8).T),
     "strides should be": unaligned_rows,
     "RuntimeError: ... does not have a det": undetermined,
 }
 ELSEWHERE = {
-    "it takes a GPU, or a kernel library that is not installed": [
+    "it takes a GPU, or a kernel library that a CPU install may lack": [
         "FlashAttention only supports Ampere GPUs or newer",
         "FlashAttention forward only supports head dimension at most",
         "FlashAttention backward for head dim > 192 requires",
@@ -38,13 +49,13 @@ ELSEWHERE = {
         "bfloat16 is only supported on Ampere GPUs or newer",
         "FP8 execution requires 2D input matrices with height",
         "Expected trailing dimension of mat1 to be divisible by 16",
-        "Expected self.size(1) to be divisible by 16",
         "torch._scaled_mm is only supported on CUDA devices with",
         "FP8 block scaled GEMM requires Hopper and CUDA >= 12.9",
         "type fp8e4nv not supported in this architecture",
         "torch._grouped_mm is only supported on CUDA devices with",
         "expected data_ptr to be aligned to 16 bytes",
         "CUDA error: misaligned address",
+        "Only multiplication of row-major",
         "Expected canUse32BitIndexMath(input) &&",
         "input tensor must fit into 32-bit index math",
         "CUDA error: invalid configuration argument",
@@ -103,4 +114,8 @@ LOGS = {
     "CUDA kernel failed : invalid configuration argument": "The kernel's grid",
     "RuntimeError: Deterministic behavior was enabled with either": "The run demands",
     "OpError: expects the M-mode to be 64, but got 96": "This kernel is compiled",
+    "RuntimeError: mat2 must be col_major, got stride (16, 1)": "An FP8 product needs",
+    'File "train.py", line 9, in save_model\nRuntimeError: CUDA error: invalid argument': (
+        "The call was given GPU memory"
+    ),
 }

@@ -8,7 +8,7 @@ ELSEWHERE = {
         "triton.compiler.errors.CompilationError: at 114:14",
         "RuntimeError: PassManager::run failed",
         "LLVM ERROR: Cannot select",
-        "Triton >= 3.4.0 on Hopper GPUs produces incorrect results",
+        "Triton >= 3.4.0",
         "Value 'sm_121a' is not defined for option 'gpu-name'",
         "nvrtc: error: invalid value for --gpu-architecture",
         "Unknown CUDA arch (12.0) or GPU not supported",
@@ -75,7 +75,7 @@ LOGS = {
         "directory\n"
         "subprocess.CalledProcessError: Command '['gcc', "
         "'-o', '/tmp/cuda_utils.so']' failed"
-    ): "Triton builds",
+    ): "Triton and `torch.compile` build",
     (
         "/usr/bin/ld: cannot find -lcuda\n"
         "subprocess.CalledProcessError: Command '['gcc', "
@@ -83,5 +83,11 @@ LOGS = {
     ): "The linker cannot",
     "RuntimeError: 0 active drivers ([]). There should only be one.": (
         "This process sees no GPU"
+    ),
+    "OutOfResources: out of resource: threads, Required: 2048, Hardware limit: 1024": (
+        "The kernel asks for more threads than"
+    ),
+    "RuntimeError: Triton >= 3.4.0 and < 3.7.1 on Hopper GPUs produces incorrect results": (
+        "The library stops"
     ),
 }
