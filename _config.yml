@@ -33,7 +33,7 @@ sphinx:
     html_css_files: [book.css]
     # answer.js loads errors.js and pages.js, which the build writes, and the search's scripts.
     html_js_files:
-      [ending.js, scan.js, diagnose.js, answer.js, paste.js, query.js,
+      [crashes.js, ending.js, scan.js, diagnose.js, answer.js, paste.js, query.js,
        install.js, numbers.js, tables.js, figures.js, sidebar.js]
     templates_path: [book/templates]
     html_theme_options:

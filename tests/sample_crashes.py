@@ -1,5 +1,7 @@
 """Model-written logs, each with what ended the run: its words, its rank and the user's line."""
 
+import json
+
 HEADER = "Traceback (most recent call last):\n"
 TOP = f'{HEADER}  File "/work/train.py", line 9, in <module>\n    main()\n'
 MINE = '  File "/work/model.py", line 41, in forward\n    return self.head(x)\n'
@@ -13,7 +15,7 @@ CRASH = TOP + MINE + THEIRS + ODD + "\n"
 STEPS = "step 1 loss 2.31\nstep 2 loss 2.12\nstep 3 loss 1.98\n"
 LAUNCHER = (
     f'{HEADER}  File "/env/bin/torchrun", line 8, in <module>\n'
-    "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n"
+    "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n========\n"
     "Failures:\n  rank      : 7 (local_rank: 3)\n  exitcode  : -15 (pid: 3)\n"
     "Root Cause (first observed failure):\n  rank      : 5 (local_rank: 1)\n"
 )
@@ -132,6 +134,46 @@ ENDINGS = {
         "",
         "",
     ),
+    "a logged error before it": (
+        f"{HEADER}{MINE}OSError: no checkpoint\n{CRASH}",
+        ODD,
+        "",
+        LINE,
+    ),
+    "a printed error before it": (f"AttributeError: no prototype\n{CRASH}", ODD, "", LINE),
+    "every rank's last progress bar": (
+        HEADER + MINE + ODD + "\nEpoch 2: 9%" * 8,
+        ODD,
+        "",
+        LINE,
+    ),
+    "a name of its own": (f"{TOP}{MINE}Diverged: too high", "Diverged: too high", "", LINE),
+    "no message": (
+        prefixed("a prefix ", f"{TOP}{MINE}AssertionError"),
+        "AssertionError",
+        "",
+        LINE,
+    ),
+    "cut off": (TOP + MINE + THEIRS, HEADER.strip(), "", LINE),
+    "only the launcher's summary": (
+        f"{LAUNCHER}  exitcode  : 1 (pid: 4)",
+        "exitcode  : 1 (pid: 4)",
+        "rank 5",
+        "",
+    ),
+    "a shell's report": (
+        "run.sh: line 4: 812 Segmentation fault      python train.py --token secret",
+        "Segmentation fault",
+        "",
+        "",
+    ),
+    "a backslash in the message": (
+        r"OSError: no C:\new folder",
+        r"OSError: no C:\new folder",
+        "",
+        "",
+    ),
+    "a field of JSON": (json.dumps({"error": CRASH.strip(), "level": 3}), ODD, "", LINE),
     "control characters": (
         "ValueError: \x1b[31mbad\x1b[0m \x1b]0;title\x07na\x08me \u202egröße\x00",
         "ValueError: bad name größe",
@@ -145,5 +187,7 @@ NO_ENDING = [
     f"{TOP}ModuleNotFoundError: No module named 'apex'\n{STEPS}",
     f"{STEPS}Exception ignored in: <function Pool.__del__>\n{HEADER}{THEIRS}OSError: closed\n",
     "UserWarning: ValueError: is raised in a later release\nmean_error: 0.3\nError: 0.12\n",
+    "MeanSquaredError: 0.03\n",
+    f"{HEADER}{MINE}OSError: no file\nepoch 1 acc 0.8\nepoch 2 acc 0.9\nepoch 3 acc 0.9\n",
     "Killed 3 of 9 mutants\nexit code: 0\nSending process 4 closing signal SIGTERM\n",
 ]

@@ -1,44 +1,49 @@
 // The browser's copy of catalogue/diagnosis.py. The build writes the rules into errors.js, and
 // a test holds the two to the same answers.
 function diagnose(log) {
-  const { words, tracebacks } = CATALOGUE;
+  const { words, enough } = CATALOGUE;
+  const { levels } = CATALOGUE.tracebacks;
   const found = scan(log);
   const matches = matchesIn(found);
   const known = matches.some((match) => match.endedTheRun);
-  const onlyAStatus = found.ending?.distance === tracebacks.levels.launcher && !known;
-  const ending = onlyAStatus && matches.some(({ error }) => error.kind !== "warning") ? null : found.ending;
+  const saysLittle = found.ending?.distance >= levels.cut_off && !known;
+  const ending = saysLittle && matches.some(({ error }) => error.kind !== "warning") ? null : found.ending;
   const findings = [];
   if (ending && !known) {
-    const verdict = onlyAStatus ? words.launcher : words.unknown;
-    findings.push({ name: null, message: quote(ending), details: details(ending), verdict, candidates: [] });
+    let verdict = ending.distance >= levels.status ? words.launcher : words.unknown;
+    if (ending.distance === levels.cut_off) verdict = words.cut_off;
+    findings.push({ name: null, message: quote(ending), details: details(ending, found.blamed), verdict, candidates: [] });
   }
   const crashed = ending || matches.some(({ error }) => error.kind === "error");
   for (const match of matches) {
-    const { name, kind } = match.error;
+    const { name, kind, broad } = match.error;
     const leads = !findings.length;
-    const heading = leads && ending ? headline(ending) : { message: match.message, details: [] };
-    let [verdict, candidates] = ["follows", []];
-    if (kind !== "aftermath" || !crashed || leads) {
-      verdict = doubt(match, ending);
-      const listed = findings.flatMap((finding) => finding.candidates.map(({ cause }) => cause.says));
-      const ranked = rankCauses(match, leads && verdict === "possible" && kind === "error");
-      candidates = ranked.filter(({ cause }) => !listed.includes(cause.says));
-      verdict = ranked[0].certain ? "certain" : candidates.length ? verdict : "repeated";
+    let verdict = doubt(match, ending, crashed && !leads);
+    const provable = leads && verdict === "possible" && kind === "error";
+    const ranked = verdict === "follows" ? [] : rankCauses(match, provable);
+    const listed = findings.flatMap((finding) => finding.candidates.map(({ cause }) => cause.says));
+    const candidates = ranked.filter(({ cause }) => !listed.includes(cause.says));
+    if (match.endedTheRun && !leads) {
+      const knownCauses = findings[0].candidates;
+      if (!knownCauses[0].certain && (!broad || knownCauses.length < enough)) knownCauses.push(...candidates);
+      continue;
     }
-    if (candidates.length || !match.endedTheRun) {
-      findings.push({ name, ...heading, verdict: words[verdict], candidates });
-    }
+    if (ranked.length) verdict = ranked[0].certain ? "certain" : candidates.length ? verdict : "repeated";
+    const heading = leads && ending ? headline(ending, found.blamed) : { message: match.message, details: [] };
+    findings.push({ name, ...heading, verdict: words[verdict], candidates });
   }
   const note = found.survived.length ? words.went_on : found.length ? words.nothing : words.empty;
   return { note: findings.length ? "" : note, findings };
 }
 
-function matchesIn({ hits, signs, ending, survived, ignored, ranksApart }) {
+function matchesIn({ hits, signs, ending, candidates, survived, ignored, ranksApart }) {
   const saidBy = (crashes, { error }) => crashes.some((crash) => says(crash, error));
+  const sequels = candidates.filter(({ earlier }) => earlier && earlier === ending);
   const kept = hits.flatMap((hit) => {
     const [endedTheRun, wasSurvived] = [saidBy(ending ? [ending] : [], hit), saidBy(survived, hit)];
     const harmless = hit.recovered || saidBy(ignored, hit) || (hit.error.broad && wasSurvived);
-    return harmless && !endedTheRun ? [] : { ...hit, endedTheRun, survived: wasSurvived && !endedTheRun };
+    if (endedTheRun) return { ...hit, endedTheRun };
+    return harmless ? [] : { ...hit, endedTheRun, survived: wasSurvived, inCleanUp: saidBy(sequels, hit) };
   });
   const kind = ({ error }) => CATALOGUE.kinds.indexOf(error.kind);
   kept.sort(
@@ -51,7 +56,8 @@ function matchesIn({ hits, signs, ending, survived, ignored, ranksApart }) {
     .filter((match) => rankCauses(match, false).length);
 }
 
-function doubt({ error, survived, endedTheRun }, ending) {
+function doubt({ error, survived, endedTheRun, inCleanUp }, ending, afterACrash) {
+  if (afterACrash && (error.kind === "aftermath" || inCleanUp)) return "follows";
   if (error.kind === "warning") return "harmless";
   if (survived) return "survived";
   return ending && !endedTheRun ? "unrelated" : "possible";
@@ -97,16 +103,18 @@ function quote({ message }) {
   return cut === message ? cut : `${cut} ...`;
 }
 
-function headline(ending) {
+function headline(ending, blamed) {
   const [whole, named] = [quote(ending), `${ending.type}: `];
   const words = whole.startsWith(named) ? whole.slice(named.length) : whole;
-  return { message: words.includes(" ") ? words : whole, details: details(ending) };
+  return { message: words.includes(" ") ? words : whole, details: details(ending, blamed) };
 }
 
-function details(ending) {
-  const { words } = CATALOGUE;
-  const sentence = (isOutlived(ending) ? words.outlived : words.ended)
+function details(ending, blamed) {
+  const { words, tracebacks } = CATALOGUE;
+  const how = ending.traceback === "inside" ? words.caught : words.ended;
+  const sentence = (isOutlived(ending) ? words.outlived : how)
     .replace("{type}", ending.type.split(".").at(-1) || "failure")
     .replace("{rank}", ending.rank && ` on ${ending.rank}`);
-  return ending.frame ? [sentence, words.frame + ending.frame] : [sentence];
+  const another = ending.distance > tracebacks.levels.own_fault && blamed && blamed !== ending.rank;
+  return [sentence, ending.frame && words.frame + ending.frame, another && words.blamed + blamed].filter(Boolean);
 }

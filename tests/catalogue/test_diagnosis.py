@@ -19,7 +19,7 @@ from badgrad.catalogue.numbers import evaluate, parse, read_numbers
 from badgrad.catalogue.scan import scan
 from badgrad.press.index import index_sections
 from badgrad.records.errors import BookError
-from sample_crashes import CRASH, STEPS, prefixed
+from sample_crashes import CRASH, HEADER, LAUNCHER, LINE, ODD, PEER, STEPS, THEIRS, prefixed
 from sample_logs import (
     HANG,
     HEALTHY,
@@ -153,9 +153,26 @@ def test_an_everyday_error_counts_only_if_it_ended_the_run(printed):
     assert answer(f"{printed}\n{CRASH}").findings[0] == answer(CRASH).findings[0]
 
 
-def test_an_exact_entry_comes_before_a_broad_one():
+def test_one_crash_is_one_finding_with_the_exact_entry_first():
     log = "AttributeError: 'DistributedDataParallel' object has no attribute 'generate'"
-    assert [f.name for f in answer(log).findings] == ["wrapper-attribute", "missing-attribute"]
+    (finding,) = answer(log).findings
+    assert finding.name == "wrapper-attribute"
+    general = candidates(log.replace("DistributedDataParallel", "Trainer"))
+    assert general[0].cause in [candidate.cause for candidate in finding.candidates[1:]]
+
+
+def test_an_error_in_the_clean_up_only_follows():
+    handling = "During handling of the above exception, another exception occurred:"
+    parts = HEADER + THEIRS + MEMORY, "OSError: closed", CRASH.replace(ODD, UNSCALE)
+    log = f"\n{handling}\n".join(parts)
+    first, last = answer(log).findings
+    assert (first.name, last.verdict) == ("out-of-memory", WORDS["follows"])
+    assert first.details[1].endswith(LINE)
+
+
+@pytest.mark.parametrize("start", ["", "run.sh: line 4:  812 ", "9/99 [00:03<00:30, 3.1it/s]"])
+def test_a_shells_word_for_signal_9(start):
+    assert answer(f"{start}Killed\n").findings[0].name == "process-killed"
 
 
 def test_gradients_that_stay_nan_are_reported():
@@ -176,6 +193,11 @@ def test_a_launchers_exit_status_leads_only_if_the_log_has_nothing_else():
     status = "train.py exits with return code = 1"
     assert answer(status).findings[0].verdict == WORDS["launcher"]
     assert answer(f"loss=nan\n{status}") == answer("loss=nan")
+
+
+def test_the_launchers_first_rank_is_named_if_it_is_another():
+    details = answer(prefixed("[rank0]: ", PEER) + LAUNCHER).findings[0].details
+    assert "rank 0" in details[0] and details[-1] == WORDS["blamed"] + "rank 5"
 
 
 def test_a_cause_is_listed_once():

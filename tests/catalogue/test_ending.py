@@ -8,8 +8,20 @@ import sys
 import pytest
 
 from badgrad.catalogue import logs
-from badgrad.catalogue.ending import LIMITS, EndingFinder
-from sample_crashes import CRASH, ENDINGS, HEADER, LINE, MINE, NO_ENDING, ODD, STEPS, prefixed
+from badgrad.catalogue.ending import EndingFinder, is_outlived
+from badgrad.catalogue.tracebacks import LIMITS
+from sample_crashes import (
+    CRASH,
+    ENDINGS,
+    HEADER,
+    LAUNCHER,
+    LINE,
+    MINE,
+    NO_ENDING,
+    ODD,
+    STEPS,
+    prefixed,
+)
 from support import environment
 
 
@@ -19,6 +31,7 @@ def read(*texts):
         finder.begin(f"rank{number}.log")
         for piece in logs.pieces(io.BytesIO(text.encode() if isinstance(text, str) else text)):
             finder.read(piece)
+        finder.finish()
     return finder
 
 
@@ -56,14 +69,15 @@ def test_how_it_was_saved_changes_nothing(saved):
 
 
 def test_steps_after_an_uncaught_error_leave_it_in_doubt():
-    assert not read(CRASH).ending.outlived
-    assert read(CRASH + STEPS).ending.outlived
+    assert not is_outlived(read(CRASH).ending)
+    assert is_outlived(read(CRASH + STEPS).ending)
+    assert not is_outlived(read(CRASH + STEPS + LAUNCHER).ending)
     assert summary(CRASH + STEPS + "TypeError: later")[0] == "TypeError: later"
 
 
 def test_the_steps_in_another_ranks_file_do_not_outlive_a_crash():
     ending = read(HEADER + MINE + ODD, STEPS).ending
-    assert (ending.quote, ending.log, ending.outlived) == (ODD, "rank0.log", False)
+    assert (ending.quote, ending.log, is_outlived(ending)) == (ODD, "rank0.log", False)
 
 
 def test_ranks_are_apart_only_on_different_lines():

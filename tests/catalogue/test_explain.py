@@ -2,17 +2,17 @@
 
 import gzip
 import json
+import lzma
 import re
 import subprocess
 import sys
 
 import pytest
 
-from badgrad.catalogue.book import Book
 from badgrad.cli import main
 from sample_crashes import CRASH, LINE, ODD, STEPS, TOP, prefixed
 from sample_logs import IN_PLACE, LOGS, MEMORY
-from support import ROOT, environment
+from support import environment
 
 KNOWN = "Found: one of the variables needed"
 
@@ -46,8 +46,7 @@ def test_a_known_crash_from_a_pipe():
     assert status == 0
     assert printed.startswith(KNOWN)
     assert "This RuntimeError on rank 2 ended the run." in printed and LINE in printed
-    (chapter,) = Book(ROOT).select(["inplace-on-saved-tensor"])
-    assert " ".join(chapter.quick_fix.split()) in " ".join(printed.split())
+    assert "badgrad lab inplace-on-saved-tensor" in printed and "If so:" in printed
     assert "secret" not in printed and "main()" not in printed
     assert not re.search(r"\| +(torch|papermill)\b", imports)
 
@@ -91,6 +90,7 @@ def test_a_compressed_log(said):
     assert said(run_log_gz=packed) == said(run_log=IN_PLACE) == said(plain_gz=IN_PLACE)
     assert explain(log=packed)[1].startswith(KNOWN)
     assert "run.log.gz is damaged" in said(run_log_gz=packed[:-20])
+    assert "Unpack it first" in said(run_xz=lzma.compress(IN_PLACE.encode()))
 
 
 def test_a_notebooks_outputs_are_read_and_its_source_is_not(said):
@@ -106,6 +106,7 @@ def test_a_notebooks_outputs_are_read_and_its_source_is_not(said):
     printed = said(run_ipynb=json.dumps({"cells": cells}))
     assert printed.startswith(KNOWN) and "Cell In[3]:2" in printed
     assert "a fused loss" in printed and "out of memory" not in printed
+    assert explain(log=json.dumps({"cells": cells}).encode())[1] == printed
     for damaged in "{", "[]", '{"cells": [3]}':
         assert "is not a notebook" in said(run_ipynb=damaged)
 

@@ -1,25 +1,19 @@
 """The real book, as `badgrad build` left it, and opened in a real browser."""
 
-import io
-import json
 import os
 import re
 import shlex
 import subprocess
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import nbformat
 import pytest
 
 from badgrad.catalogue.book import Book
-from badgrad.catalogue.diagnosis import diagnose
-from badgrad.catalogue.errors import read_catalogue
 from badgrad.catalogue.repro import script_path
 from badgrad.press.notebooks import code_cells
 from quick_fixes import blocks
-from sample_logs import HEALTHY, LOGS
 from support import ROOT, need
 
 need("jupyter_book", "playwright")
@@ -27,7 +21,6 @@ need("jupyter_book", "playwright")
 from playwright.sync_api import expect  # noqa: E402
 
 CHAPTERS = Book(ROOT).chapters()
-CATALOGUE = read_catalogue(Book(ROOT))
 CASES = [chapter for chapter in CHAPTERS if chapter.kind == "case"]
 PAGES = [path.relative_to(ROOT).with_suffix(".html") for path in ROOT.glob("book/**/*.md")]
 # Opens what is folded, lets the tables react, and lists what is then too wide.
@@ -55,17 +48,6 @@ LINES_OF_NUMBERS = r"""() => {
     }
     return lines.filter(Boolean);
 }"""
-
-
-def test_the_browser_and_the_command_give_the_same_answers(page):
-    wordings = [wording for error in CATALOGUE.errors for wording in error.wordings]
-    logs = [*LOGS, *HEALTHY, *wordings, "", "\n".join(wordings), "\n".join(LOGS)]
-    logs += [json.dumps(log) for log in LOGS]
-    logs += [log.replace("\n", "\r\n│ [rank1]: \x1b[31m") for log in LOGS]
-    page.goto("book/intro.html")
-    for log, got in zip(logs, page.evaluate("logs => logs.map(diagnose)", logs), strict=True):
-        wanted = asdict(diagnose(CATALOGUE, io.BytesIO(log.encode())))
-        assert got == json.loads(json.dumps(wanted)), log
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.slug)

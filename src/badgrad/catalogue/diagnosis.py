@@ -5,13 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from badgrad.catalogue.ending import Ending
+from badgrad.catalogue.crashes import Crash
+from badgrad.catalogue.ending import is_outlived
 from badgrad.catalogue.errors import KINDS, RANKS_APART, Catalogue, Cause, Error
 from badgrad.catalogue.logs import tighten
 from badgrad.catalogue.numbers import evaluate, read_numbers
 from badgrad.catalogue.scan import Hit, Scan, any_match, scan
 from badgrad.catalogue.tracebacks import Distance
 
+ENOUGH = 3  # Exact causes, after which a broad entry's would only distract.
 _SILENT = (
     "If the run is wrong without an error, run it with `badgrad watch train.py`. To test a "
     "kernel or module that you suspect, use `badgrad.check(module, args)`. The book's index "
@@ -26,6 +28,7 @@ WORDS = {
     "--trace` before your training command, and run it again.",
     "launcher": "This only says that a process failed, and not why. Look for that process's "
     "own output, or put `badgrad watch --trace` before your command, and run it again.",
+    "cut_off": "The log ends before this traceback's message. Give it the rest of the output.",
     "certain": "The cause:",
     "possible": "Possible causes, the likeliest first:",
     "unrelated": "This is also in the log, and may be unrelated. Possible causes:",
@@ -35,6 +38,8 @@ WORDS = {
     "repeated": "Its possible causes are among those above.",
     "ended": "This {type}{rank} ended the run.",
     "outlived": "Steps are logged after this {type}{rank}, so the run may have survived it.",
+    "caught": "This {type}{rank} probably ended the run, although some code may have caught it.",
+    "blamed": "The launcher saw another fail first: ",
     "frame": "The last line of your own code: ",
     "log": "It is in the file ",
 }
@@ -54,7 +59,7 @@ class Finding:
     message: str
     details: Sequence[str]
     verdict: str
-    candidates: Sequence[Candidate]
+    candidates: list[Candidate]
 
 
 @dataclass(frozen=True)
@@ -69,33 +74,39 @@ class _Match:
     seen: set[str]
     ended_the_run: bool
     survived: bool
+    in_clean_up: bool  # Raised while the ending was being handled.
 
 
 def diagnose(catalogue: Catalogue, logs: Iterable[tuple[str, BinaryIO]]) -> Diagnosis:
     """Takes the logs of one run, each with the name to report it by, or ""."""
     found = scan(catalogue, logs)
     ending, matches = found.endings.ending, _matches(catalogue, found)
+    blamed = found.endings.blamed
     known = any(match.ended_the_run for match in matches)
-    # Any real message says more than a launcher's exit status.
-    only_a_status = ending and ending.distance == Distance.LAUNCHER and not known
-    if only_a_status and any(match.hit.error.kind != "warning" for match in matches):
+    # Any real message says more than an exit status, or a traceback that is cut off.
+    says_little = ending and ending.distance >= Distance.CUT_OFF and not known
+    if says_little and any(match.hit.error.kind != "warning" for match in matches):
         ending = None
-    findings = [_unknown(ending)] if ending and not known else []
+    findings = [_unknown(ending, blamed)] if ending and not known else []
     crashed = ending or any(match.hit.error.kind == "error" for match in matches)
     for match in matches:
         error, leads = match.hit.error, not findings
-        message, details = _headline(ending) if leads and ending else (match.hit.message, [])
-        if error.kind == "aftermath" and crashed and not leads:
-            verdict, fresh = "follows", []
-        else:
-            verdict = _doubt(match, ending)
-            provable = leads and verdict == "possible" and error.kind == "error"
-            listed = {c.cause.says for finding in findings for c in finding.candidates}
-            ranked = _rank(catalogue, error, match.seen, provable)
-            fresh = [candidate for candidate in ranked if candidate.cause.says not in listed]
+        verdict = _doubt(match, ending, after_a_crash=bool(crashed) and not leads)
+        provable = leads and verdict == "possible" and error.kind == "error"
+        ranked = [] if verdict == "follows" else _rank(catalogue, error, match.seen, provable)
+        listed = {c.cause.says for finding in findings for c in finding.candidates}
+        fresh = [candidate for candidate in ranked if candidate.cause.says not in listed]
+        if match.ended_the_run and not leads:  # Another entry for the same crash.
+            known_causes = findings[0].candidates
+            if not known_causes[0].certain and (not error.broad or len(known_causes) < ENOUGH):
+                known_causes += fresh
+            continue
+        if ranked:
             verdict = "certain" if ranked[0].certain else verdict if fresh else "repeated"
-        if fresh or not match.ended_the_run:  # Or else it is the same crash, in other words.
-            findings.append(Finding(error.name, message, details, WORDS[verdict], fresh))
+        message, details = (
+            _headline(ending, blamed) if leads and ending else (match.hit.message, [])
+        )
+        findings.append(Finding(error.name, message, details, WORDS[verdict], fresh))
     note = "went_on" if found.endings.survived else "nothing" if found.length else "empty"
     return Diagnosis("" if findings else WORDS[note], findings)
 
@@ -106,6 +117,9 @@ def _matches(catalogue: Catalogue, found: Scan) -> list[_Match]:
     own = _said_by([ending] if ending else [], hits)
     survived, ignored = (
         _said_by(e, hits) for e in (found.endings.survived, found.endings.ignored)
+    )
+    sequels = _said_by(
+        [c for c in found.endings.candidates if ending and c.earlier is ending], hits
     )
     # Healthy runs print Python's everyday errors too, as they start and as they exit.
     harmless = [
@@ -123,13 +137,16 @@ def _matches(catalogue: Catalogue, found: Scan) -> list[_Match]:
             seen=anywhere | _signs_near(catalogue, hit, ending if hit in own else None),
             ended_the_run=hit in own,
             survived=hit in survived and hit not in own,
+            in_clean_up=hit in sequels and hit not in own,
         )
         for hit in hits
     ]
     return [match for match in matches if _rank(catalogue, match.hit.error, match.seen, False)]
 
 
-def _doubt(match: _Match, ending: Ending | None) -> str:
+def _doubt(match: _Match, ending: Crash | None, after_a_crash: bool) -> str:
+    if after_a_crash and (match.hit.error.kind == "aftermath" or match.in_clean_up):
+        return "follows"
     if match.hit.error.kind == "warning":
         return "harmless"
     if match.survived:
@@ -137,10 +154,10 @@ def _doubt(match: _Match, ending: Ending | None) -> str:
     return "unrelated" if ending and not match.ended_the_run else "possible"
 
 
-def _said_by(crashes: Sequence[Ending], hits: Sequence[Hit]) -> list[Hit]:
+def _said_by(crashes: Sequence[Crash], hits: Sequence[Hit]) -> list[Hit]:
     """The catalogued errors that are these very crashes, and not merely in the same log."""
 
-    def says(crash: Ending, error: Error) -> bool:
+    def says(crash: Crash, error: Error) -> bool:
         before, message = tighten(crash.before.encode()), tighten(crash.message.encode())
         text = before + message + tighten("\n".join(crash.after).encode())
         # The lines that follow may be the message's own, or another rank's NaN or warning.
@@ -151,7 +168,7 @@ def _said_by(crashes: Sequence[Ending], hits: Sequence[Hit]) -> list[Hit]:
     return [hit for hit in hits if any(says(crash, hit.error) for crash in crashes)]
 
 
-def _signs_near(catalogue: Catalogue, hit: Hit, ending: Ending | None) -> set[str]:
+def _signs_near(catalogue: Catalogue, hit: Hit, ending: Crash | None) -> set[str]:
     # An earlier error of the same kind, which the run survived, has other numbers.
     quoted = tighten("\n".join([ending.message, *ending.after]).encode()) if ending else ""
 
@@ -187,21 +204,24 @@ def _rank(
     return [candidate for candidate in candidates if candidate.certain] or candidates
 
 
-def _unknown(ending: Ending) -> Finding:
-    verdict = WORDS["launcher" if ending.distance == Distance.LAUNCHER else "unknown"]
-    return Finding(None, ending.quote, _details(ending), verdict, [])
+def _unknown(ending: Crash, blamed: str) -> Finding:
+    verdict = "launcher" if ending.distance >= Distance.STATUS else "unknown"
+    verdict = "cut_off" if ending.distance == Distance.CUT_OFF else verdict
+    return Finding(None, ending.quote, _details(ending, blamed), WORDS[verdict], [])
 
 
-def _headline(ending: Ending) -> tuple[str, list[str]]:
+def _headline(ending: Crash, blamed: str) -> tuple[str, list[str]]:
     """A known error is headed by its words alone, as in the book, unless it has only one."""
     words = ending.quote.removeprefix(f"{ending.type}: ")
-    return words if " " in words else ending.quote, _details(ending)
+    return words if " " in words else ending.quote, _details(ending, blamed)
 
 
-def _details(ending: Ending) -> list[str]:
-    sentence = WORDS["outlived" if ending.outlived else "ended"].format(
+def _details(ending: Crash, blamed: str) -> list[str]:
+    how = "caught" if ending.traceback == "inside" else "ended"
+    sentence = WORDS["outlived" if is_outlived(ending) else how].format(
         type=ending.type.rpartition(".")[2] or "failure",
         rank=ending.rank and f" on {ending.rank}",
     )
-    places = {"frame": ending.frame, "log": ending.log}
+    another = ending.distance > Distance.OWN_FAULT and blamed != ending.rank
+    places = {"frame": ending.frame, "log": ending.log, "blamed": blamed if another else ""}
     return [sentence, *(WORDS[kind] + place for kind, place in places.items() if place)]

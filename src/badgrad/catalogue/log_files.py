@@ -3,15 +3,19 @@
 import gzip
 import io
 import json
+import re
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from badgrad.records.errors import BookError
 
 GZIP_START = b"\x1f\x8b"
+OTHER_ARCHIVE = re.compile(rb"PK\x03\x04|\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|7z\xbc\xaf")
+NOTEBOOK = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?:cells|nbformat)"')
 DAMAGED = (gzip.BadGzipFile, EOFError, zlib.error)
 
 
@@ -20,37 +24,39 @@ class _Unpacked(gzip.GzipFile):
         try:
             return super().read(size)
         except DAMAGED as error:
-            raise BookError(f"{self.name} is damaged: {error}. Try it through zcat.") from error
+            raise BookError(f"{self.name} is damaged: {error}. Try it with zcat.") from error
 
 
 def open_logs(names: Sequence[str]) -> Iterator[tuple[str, BinaryIO]]:
     """Each file in turn, with its name if there are several. `-` is the standard input."""
     for name in names:
-        label = ascii(name)[1:-1] if not name.isprintable() else name
-        label = label if len(names) > 1 else ""
-        if name == "-":
-            if sys.stdin.isatty():
-                print("Paste the log, then press Ctrl-D.", file=sys.stderr)
-            yield label, _unpacked(cast(io.BufferedReader, sys.stdin.buffer))
-        elif name.endswith(".ipynb"):
-            yield label, io.BytesIO(_outputs(Path(name)).encode(errors="replace"))
-        else:
-            with Path(name).open("rb") as file:
-                yield label, _unpacked(file)
+        shown = name if name.isprintable() else ascii(name)
+        if name == "-" and sys.stdin.isatty():
+            print("Paste the log, then press Ctrl-D.", file=sys.stderr)
+        with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
+            yield (
+                shown if len(names) > 1 else "",
+                _contents(cast(io.BufferedReader, file), shown),
+            )
 
 
-def _unpacked(file: io.BufferedReader) -> BinaryIO:
-    packed = file.peek(len(GZIP_START)).startswith(GZIP_START)
-    return cast(BinaryIO, _Unpacked(fileobj=file)) if packed else file
+def _contents(file: io.BufferedReader, name: str) -> BinaryIO:
+    start = file.peek(100)
+    if OTHER_ARCHIVE.match(start):
+        raise BookError(f"{name} is an archive. Unpack it first; only gzip is read as it is.")
+    log = cast(BinaryIO, _Unpacked(fileobj=file) if start.startswith(GZIP_START) else file)
+    if NOTEBOOK.match(start) or name.lower().removesuffix(".gz").endswith(".ipynb"):
+        return io.BytesIO(_outputs(log.read(), name).encode(errors="replace"))
+    return log
 
 
-def _outputs(notebook: Path) -> str:
+def _outputs(notebook: bytes, name: str) -> str:
     """What the cells printed. Their source may quote a message that was never raised."""
     try:
-        cells = json.loads(notebook.read_bytes())["cells"]
+        cells = json.loads(notebook)["cells"]
         return "\n".join(_text(output) for cell in cells for output in cell.get("outputs", ()))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise BookError(f"{notebook} is not a notebook: {error!r}") from error
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise BookError(f"{name} is not a notebook: {type(error).__name__}: {error}") from error
 
 
 def _text(output: dict[str, Any]) -> str:

@@ -18,6 +18,9 @@ _PREFIXES = [
     r"[a-z]{3} [ \d]\d [\d:]{8} [\w.-]{1,64} [\w./-]{1,40}(?:\[\d{1,8}\])?:",  # syslog
     r"\([^()\n]{0,60}pid=[^()\n]{1,40}\)",  # Ray
     r"\d{4}-\d\d-\d\d[t ][\d:.,+]{5,24}z?",
+    r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?= )",
+    r"std(?:out|err) [fp](?= )",  # Kubernetes
+    r"[iwef]\d{3,4} [\d:.]{8,18} +\d{1,20} [\w/.-]{1,120}:\d{1,6}\]",  # torch's own logger
     r"(?:- [\w.]{1,40} - )?(?:info|warning|error|debug)(?::[\w.]{1,40}:|:| +-| +\|)",
     r"\d{1,6}:(?= )",  # Slurm
     r"(?:(?:[a-z][\w.-]{0,62})?\d|localhost)(?::(?= )| +\|)",  # pdsh, Docker Compose
@@ -31,6 +34,7 @@ COLOURS = [
     r"\[[0-9;]{1,20}m",  # One that lost its escape character.
 ]
 ESCAPED_NEWLINE = r"\\n(?![a-z_]{1,30}[\\.])"  # From JSON, but not in a Windows path.
+SIGNALS = "Segmentation fault|Bus error|Illegal instruction|Floating point exception|Aborted"
 # Applied in order, to lower-case ASCII.
 REWRITES = [
     *((colour, "") for colour in COLOURS),
@@ -45,8 +49,12 @@ REWRITES = [
     # Spaces are about to go, so mark the two words that are often the start of others.
     (r"nan(?<![a-z_]nan)s?(?![a-z_])", "<nan>"),
     (r"inf(?<![a-z_]inf)(?![a-z_])", "<inf>"),
-    # All that a shell says of signal 9.
-    (r"\n(?:[^\n]{0,200}: line \d+: +\d+ )?killed(?= *\n| *$| {2}| python)", "\n<killed>"),
+    # All that a shell says of a signal.
+    (r"killed(?:(?<=[\n\]]killed)|(?<=\d killed))(?= *\n| *$| {2}| python)", "<killed>"),
+    (
+        rf"[\n\]\d]:? *(?=(?:{SIGNALS.lower()})(?: *\n| *$| {{2}}| +\(core| \S*python))",
+        "\n<died>",
+    ),
     (r'\\"', ""),
     (r"\\+", "/"),
 ]

@@ -65,6 +65,7 @@ def scan(catalogue: Catalogue, logs: Iterable[tuple[str, BinaryIO]]) -> Scan:
             # A message near the window's end waits for the next, which has all its context.
             end = len(window) if following is None else len(window) - AFTER
             _find_errors(catalogue, window, end, found)
+        found.endings.finish()
     return found
 
 

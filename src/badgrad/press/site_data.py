@@ -6,7 +6,7 @@ from typing import Any
 
 from docutils.nodes import make_id
 
-from badgrad.catalogue import diagnosis, ending, logs, numbers, tracebacks
+from badgrad.catalogue import diagnosis, logs, numbers, tracebacks
 from badgrad.catalogue.book import Book
 from badgrad.catalogue.errors import KINDS, RANKS_APART, Cause, Error, read_catalogue
 
@@ -31,6 +31,7 @@ def errors_script(book: Book) -> str:
         "kinds": KINDS,
         "ranks_apart": RANKS_APART,
         "words": diagnosis.WORDS,
+        "enough": diagnosis.ENOUGH,
         "numbers": {"quantity": numbers.QUANTITY, "units": numbers.UNITS},
         "logs": {
             "rewrites": logs.REWRITES,
@@ -48,7 +49,9 @@ def errors_script(book: Book) -> str:
             "lines": tracebacks.LINES,
             "distances": tracebacks.DISTANCES,
             "levels": {level.name.lower(): level for level in tracebacks.Distance},
-            "limits": ending.LIMITS,
+            "limits": tracebacks.LIMITS,
+            "doubts": tracebacks.DOUBTS,
+            "unescapes": tracebacks.UNESCAPES,
         },
     }
     # JavaScript names a group without the P.
