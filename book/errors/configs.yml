@@ -57,7 +57,12 @@ errors:
     broad: true
     called: a key that the config lacks
     wordings: ["ConfigAttributeError: Key ... is not in struct", "ConfigAttributeError: Missing key"]
-    patterns: ['configkeyerror:(missing key|key.{1,80}?not in)']
+    patterns:
+      - 'configkeyerror:(missing key|key.{1,80}?not in)'
+      - 'configcompositionexception:could not override'
+      - 'error:.{0,60}?config.{0,60}?must (contain|have|define).{1,40}?key'
+      - '-packages/[\w/.-]{1,120},line\d(?:(?!,line\d|error:).){0,160}(cfg|config)\[(\w{1,40})\]
+        (?:(?!,line\d|error:).){0,120}keyerror:\2'
     causes:
       - says: The config file was written for another version of the code, which has since added, moved
           or renamed the key.
@@ -109,7 +114,7 @@ errors:
         fix: Upgrade the package of that frame, or install the versions that it pins.
   unsupported-feature:
     broad: true
-    yields_to: [kernel-refuses, removed-feature]
+    yields_to: [kernel-refuses]
     called: a feature or a combination of options that is not supported
     wordings: ["RuntimeError: `fused` and `foreach` cannot be `True` together"]
     patterns:
@@ -142,6 +147,68 @@ errors:
         test: Read the last frame's function. Print the value that its branches compare, or the type of
           `self`.
         fix: Use one of the values that it lists, or define the method in the subclass.
+      - &later-call
+        says: The check passed at first, so the run itself changed what it tests. Set-up ran a second
+          time, or evaluation, saving or a rollout takes another path.
+        needs: [after-a-step]
+        test: Print the tested value at each call, and find the line that changes it.
+        fix: Do the set-up once, or restore the value before the next call. If only evaluation or saving
+          fails, turn the option off there.
+  option-value:
+    broad: true
+    called: an option with a value that the library does not know
+    wordings:
+      - "MisconfigurationException: Precision ... is invalid. Allowed precision values"
+      - "ValueError: ... is not a valid ... please select one of"
+    patterns:
+      - 'error:(?<!:valueerror:)(?<!:runtimeerror:)
+        (?:(?<=valueerror:)|(?<=runtimeerror:)|(?<=assertionerror:)|(?<=keyerror:))
+        (?:(?!error:|warn|,line\d).){0,140}?((must|should)be one of|(valid|allowed|available)
+        (values|options|choices)
+        |(unknown|unrecognized|invalid)\w{0,20}?(optimizer|scheduler|backend|strategy|precision
+        |loss_?type|model_?type)
+        |(is not|not found)in the[\w:]{0,30}registry)'
+      - 'error:argument--[\w/-]{1,80}:invalid(choice|\w{1,30}value)'
+      - 'error:unrecognized arguments:--'
+      - 'validation errors? for(?!deepspeed)\w{1,60}(config|args|arguments)'
+    recovery: *steps-logged
+    causes:
+      - says: The option or its value belongs to another release of the library than the installed one.
+        test: Compare it with the values that the message or `--help` lists, and the library's version
+          with the one that the script or the config was written for.
+        fix: Install that release, or use this one's name for it. Lightning 2's `bf16-mixed` is `bf16` in
+          Lightning 1.
+      - says: The value is misspelt or has the wrong type, or is a name that a plugin must register
+          first.
+        test: Print the `repr` of the value that arrives. Search the code for where that name is defined.
+        fix: Correct the value, or import the module that registers it, in every worker.
+  setting-required:
+    broad: true
+    yields_to: [call-order, set-up-twice, kernel-refuses]
+    called: a check on the settings that failed
+    wordings: ["AssertionError: zero stage 2 requires an optimizer"]
+    # "rror" lets the other wide families, which start at "error", come first.
+    patterns:
+      - 'rror:(?<!:valueerror:)(?:(?<=valueerror:)|(?<=assertionerror:))
+        (?:(?!error:|warn|,line\d).){0,140}?
+        (when using|requires(?!_?grad)|is required(when|for|if)|only(be)?(supported|works|used)
+        (with|when|for|in)
+        |(must|should|needs? to)(also)?be(enabled|disabled|set|specified|provided|true|false)|please
+        (set|enable|disable))'
+      - 'assert(not)?\(?(self\.)?(config|args|cfg)\.(?:(?!,line\d|error:).){1,200}assertionerror(?![(:])'
+    recovery: *steps-logged
+    causes:
+      - says: An option that is on needs another setting, or rules one out. One of the two may be a
+          default, or be left over from a recipe for another model or number of GPUs.
+        test: Read the condition above the `raise` or in the `assert`, and print the settings that it
+          tests.
+        fix: Set what it asks for, or turn off the option that needs it. Do not delete the check.
+      - says: Your settings are right, but a trainer passes others on to the library. It drops or
+          overrides one, reuses the training config for a frozen model, or predates this check.
+        source: https://github.com/huggingface/trl/pull/825
+        test: Compare the values in the last frame with those in your own config.
+        fix: Upgrade the package that makes the call, or install the versions that it pins.
+      - *later-call
   forward-missing:
     wordings: [is missing the required "forward" function]
     causes:

@@ -12,6 +12,9 @@ signs:
   pickling-for-save:
     says: a call that saves or copies an object
     near: ['serialization\.py,line\d+,in_?save', 'copy\.py,line\d+,in deepcopy']
+  per-sample-gradients:
+    says: a failure in Opacus's optimizer
+    near: ['opacus/optimizers/\w{1,40}\.py,line\d(?:(?!,line\d|error:).){0,300}error:']
 
 errors:
   ragged-batch:
@@ -23,6 +26,7 @@ errors:
       - Unable to create tensor, you should probably activate truncation and/or padding
       - setting an array element with a sequence. The requested array has an inhomogeneous shape
       - You can't use batches of different size with `dispatch_batches=True`
+      - all input arrays must have the same shape
     causes:
       - says: The samples differ in length, image size or number of channels, and nothing pads or resizes
           them before they are stacked.
@@ -40,6 +44,11 @@ errors:
         test: Print the shapes in the list on the failing line.
         fix: Pad them to one size, or join them with `torch.cat`. If the message names `dispatch_batches`,
           set that to `False`, so that each rank fetches its own batches.
+      - says: A layer's input has no batch dimension of its own, as with position ids that are broadcast,
+          so it gets one gradient where the other layers get one for each sample.
+        needs: [per-sample-gradients]
+        test: After backward, print `p.grad_sample.shape[0]` for each trainable weight.
+        fix: Expand that input to the batch's size, or freeze the layer.
   uncollatable-sample:
     wordings:
       - batch must contain tensors, numpy arrays, numbers, dicts or lists
@@ -206,3 +215,20 @@ errors:
       - says: Only some samples have the field, as when text-only samples are mixed with images.
         test: Count the samples that lack it.
         fix: Read it with `.get`, and handle its absence in the collator and the model.
+  data-ran-out:
+    broad: true
+    called: a loader that had no next batch
+    wordings: ["RuntimeError: generator raised StopIteration"]
+    patterns:
+      - 'next\([\w.(]{0,30}(iter|loader)(?:(?!,line\d|error:).){0,80}stopiteration(?![:)])'
+      - 'dataloader\.py,line\d+,in_next_(data|index)(?:(?!,line\d
+        |error:).){0,100}stopiteration(?<!may raise stopiteration)(?![:)])'
+    causes:
+      - says: The loop asks for more batches than the loader has. It counts steps and never starts a new
+          epoch, or a resume put the loader at its end.
+        test: Compare the step at which it fails with `len(loader)`, on each rank.
+        fix: Make a new iterator when the old one ends, and call the sampler's `set_epoch` first.
+      - says: The loader is empty on this rank, since a split or a shard has fewer samples than one
+          batch.
+        test: Call `next(iter(loader))` on each rank, for the training and the evaluation set.
+        fix: Use a smaller batch, or more samples or shards. Check the path and any filter.

@@ -188,3 +188,67 @@ errors:
         test: Run one step with each document in its own padded row.
         fix: Install the package that the message names, which needs a CUDA card, or train without
           packing. Do not just drop `seq_idx`, or one document will leak into the next.
+  weight-as-key:
+    broad: true
+    called: a weight that a table of weights does not have
+    wordings: ["KeyError: Parameter containing"]
+    patterns: ['keyerror:d?tensor\(', '\[id\(\w{1,20}\)\](?:(?!,line\d|error:).){0,120}keyerror:\d{9}']
+    causes:
+      - says: The weight was replaced or added after the optimizer or the wrapper listed the weights, as
+          by sharding, a cast, a load, adapters or resized embeddings.
+        test: Find the weight's name by its `id` in `model.named_parameters()`, and look for the same
+          `id` in `optimizer.param_groups`.
+        fix: Finish changing the model first. Then wrap it, build the optimizer, and load its state.
+      - says: The table holds only some of the weights, and the code looks up all of them. A frozen or
+          unused weight has no state, and one that is already float32 has no master copy.
+        test: Print that weight's dtype, its `requires_grad`, and whether it has had a gradient.
+        fix: Give the optimizer only trainable weights. If the lookup is a library's, upgrade it, or turn
+          off the option that uses the table, such as offloading.
+  complex-rate:
+    called: a learning rate that became a complex number
+    wordings: ["'<' not supported between instances of 'complex' and"]
+    patterns: ['cannot be converted to type (float|double) without overflow:\(-?[\d.e+-]{1,20},']
+    causes:
+      - says: A polynomial schedule ran past its last step, as after a resume, and raised a negative
+          number to a fractional power. That makes the learning rate complex.
+        test: Print the learning rate, the step and the schedule's total.
+        fix: Give the schedule the run's true number of steps, and clamp the remaining fraction at 0.
+  schedule-length:
+    broad: true
+    called: a schedule whose numbers of steps do not fit
+    wordings: ['assert self.lr_warmup_steps < self.lr_decay_steps ... AssertionError']
+    patterns:
+      - 'assert[\w.(<>=]{0,40}(decay|warmup)_(steps|iters)
+        (?:(?!,line\d|error:).){0,120}assertionerror(?!\()'
+      - '(schedul\w{1,12}|optimization)\.py,line\d(?:(?!,line\d|error:).){0,300}zerodivisionerror:'
+    causes:
+      - says: The number of steps came out as 0, or no larger than the warm-up. The dataset is smaller
+          than one global batch, or a short trial kept a long run's warm-up.
+        source: https://github.com/NVIDIA/Megatron-LM/pull/7099
+        test: Print the total, warm-up and decay steps that the scheduler gets.
+        fix: Use more data or a smaller batch, or set the total yourself, above the warm-up.
+  optimizer-failed:
+    broad: true
+    # A pattern that starts at a frame would otherwise come before these, which read the message.
+    yields_to: [weight-as-key, optimizer-state-key, weight-name-unknown, checkpoint-failed,
+      schedule-length, unsupported-feature, setting-required, set-up-twice, call-order]
+    called: a failure inside an optimizer
+    wordings: ["RuntimeError: Tensor list must have at least one tensor"]
+    patterns:
+      - '(/optim(izers?)?/[\w/]{1,60}|_optimizer|muon|zero/stage
+        (3|_1_and_2))\.py,line\d+,in(?!wrapper|_use_grad)
+        (?:(?!,line\d|error:).){0,300}(assertionerror(?!\()|(key|index)error:)'
+    causes:
+      - says: A group, or one rank's part of it, has no weights or no gradients, and the optimizer
+          assumes that it has. They are frozen, or unused in this step, as an idle expert is.
+        test: On each rank, count the weights and the gradients in each of the optimizer's groups.
+        fix: Build the groups from trainable weights only, and drop empty ones. If it persists, upgrade
+          the optimizer's library.
+      - says: This optimizer does not handle some of the weights as they are sharded, offloaded or
+          quantized, or with their shape or dtype.
+        test: Run with plain `torch.optim.AdamW` and no offloading, and print the weight that fails.
+        fix: Give those weights to another optimizer, or turn off the option that it cannot handle.
+      - says: The weights or the groups changed after the optimizer was built, or its state was loaded
+          from a run with other ones.
+        test: See whether a new run, with nothing frozen or added on the way, takes the step.
+        fix: Build the optimizer after the last change to the model, and resume with the same groups.

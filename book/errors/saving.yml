@@ -30,6 +30,10 @@ signs:
   not-a-pickle:
     says: a byte that the safe loader cannot read
     near: ['unsupported operand(?!149)\d']
+  in-checkpoint-save:
+    says: a failure while a checkpoint is saved
+    near: [',in(_|async_)?save(_checkpoint|_model|_pretrained|_state|_optimizer|_zero|_state_dict)',
+      'state_dict_saver\.py', 'error:failed to validate global plan']
 
 errors:
   state-keys:
@@ -83,7 +87,7 @@ errors:
     wordings: ['Missing key in checkpoint state_dict']
     causes:
       - says: The model or the trainer now asks for a key that the saved run did not have, after a change
-          of version, options or wrapping.
+          of version, options or wrapping. Or the save left out a state that is created late.
         test: Look for the key in `FileSystemReader(path).read_metadata().state_dict_metadata`.
         fix: Resume with the code and options that saved it, or leave that key out of what you load, which
           leaves it at its initial value. Use `get_state_dict`, whose names do not depend on wrappers.
@@ -254,7 +258,11 @@ errors:
     broad: true
     called: a weight's name that the other side does not have
     wordings: ["ValueError: There is no module or parameter named"]
-    patterns: ['keyerror:[\w.]{1,150}\.(weight|bias|lora_[ab]|gate_up_proj|down_proj)']
+    patterns:
+      - 'keyerror:[\w.]{1,150}\.(weight|bias|lora_[ab]|gate_up_proj|down_proj|_extra_state|w
+        (13|2)_weight)'
+      - 'keyerror:[\w.]{0,80}(layers|blocks)\.\d{1,3}\.[a-z_]'
+      - 'valueerror:(unknown|unsupported|unexpected)(parameter|weight)(name)?:?[\w.]{1,80}\.'
     causes:
       - says: The two sides name the weights differently, as a trainer and a rollout engine or a converter
           do when their releases, or their classes for this model, do not match.
@@ -288,3 +296,59 @@ errors:
       - says: The save was cut short, or each node wrote its part to its own disk.
         test: Compare the folder with an earlier checkpoint's, on every node.
         fix: Resume from the last complete checkpoint, and save to a disk that all nodes share.
+  checkpoint-layout:
+    wordings: [The checkpoint being loaded used a DP world size of]
+    causes:
+      - says: ZeRO saved the optimizer in one piece for each rank, and this run has another number of
+          ranks.
+        test: Compare the two sizes in the message.
+        fix: Resume on as many GPUs as before, or convert the checkpoint with `ds_to_universal.py`.
+          Loading only the weights also works, but starts the optimizer afresh.
+  checkpoint-failed:
+    broad: true
+    # A pattern that starts at a frame would otherwise come before these, which read the message.
+    yields_to: [weight-name-unknown, optimizer-state-key, weight-as-key, unsupported-feature,
+      removed-feature, set-up-twice, call-order]
+    called: a failure inside the saving or loading of a checkpoint
+    wordings:
+      - "ValueError: Cannot merge two lists with different lengths"
+      - "ValueError: Failed to validate global plan"
+      - "CheckpointingException: Global shape mismatch for loaded"
+    patterns:
+      - ',in\w{0,20}((load|save)_(\w{1,20}_)?(checkpoint|state|optimizer|ckpt)|sharded_\w{0,20}state
+        |state_dict
+        |_restore_from)(?!.{0,80}(cfg|config|args)\[)
+        (?:(?!,line\d|error:).){0,300}(?:,line\d(?:(?!,line\d|error:).){0,300})?
+        (assertionerror(?!\()|(key|index|value|runtime)error:(?!nccl|cuda))'
+      - '(dist_checkpointing|distributed/checkpoint|deepspeed/checkpoint)/[\w/]{1,60}\.py,line\d
+        (?:(?!,line\d|error:).){0,300}(assertionerror(?!\()|(key|index|value|runtime)error:(?!nccl
+        |cuda))'
+      - 'checkpointingexception:(invalid (sharding|access) pattern|[\w ]{0,40}(missing|mismatch))'
+    causes:
+      - says: The run is laid out otherwise than the one that saved. It has another number of ranks or
+          parallel sizes, another optimizer, or other trainable weights, so the saved pieces do not fit.
+        source: https://github.com/huggingface/nanotron/issues/106
+        unless: [in-checkpoint-save]
+        test: Resume with exactly the first run's options and GPUs. Then try loading only the weights.
+        fix: Keep that layout, or convert the checkpoint. Loading only the weights starts the optimizer
+          afresh, so warm the learning rate up again.
+      - says: Some state is not split as the saver assumes. Ranks hold different keys or shapes, or a
+          tensor is quantized, tied, or still a shard or offloaded.
+        needs: [in-checkpoint-save]
+        test: Save before the first step and after it, and then without the optimizer. Compare the keys
+          and shapes on each rank.
+        fix: Call the save on every rank, with the model on its device. Try the other format, whole or
+          sharded. Without the optimizer's state, a resume is not exact.
+      - says: The library's saving or loading does not handle one of your options, such as experts,
+          adapters, offloading, frozen weights or a second optimizer.
+        source: https://github.com/radixark/Megatron-LM/pull/66
+        test: Save after one step and load at once, with nothing changed. If that fails too, turn those
+          options off one at a time.
+        fix: Upgrade the library, or use another of its checkpoint formats. Try a resume before a long
+          run.
+      - says: The checkpoint lacks a part, or has an older format. It was saved without the optimizer, by
+          another release, or not to the end.
+        source: https://github.com/NVIDIA-NeMo/Megatron-Bridge/pull/5706
+        unless: [in-checkpoint-save]
+        test: List its files and keys, and compare them with those of a checkpoint that this run saves.
+        fix: Resume from a complete checkpoint with the release that saved it, or load only the weights.

@@ -77,6 +77,13 @@ signs:
   text-argument:
     says: a string among the arguments
     near: ['invalid combination of arguments-got\((\w{1,20},){0,6}str[,)]', 'must be(number|float),not str']
+  patch-reads-attribute:
+    says: a patch that reads an attribute of a module
+    near: ['(liger_kernel/transformers/|unsloth\w{0,20}/|monkey_?patch)[\w/]{0,80}\.py,line\d
+      (?:(?!,line\d).){0,300},line\d+,in __getattr__(?:(?!,line\d).){0,200}attributeerror:']
+  reward-read:
+    says: a reward in the last frame
+    near: ['reward(?:(?!,line\d).){0,120}(type|attribute)error:.{0,80}nonetype']
 
 errors:
   call-signature:
@@ -149,6 +156,11 @@ errors:
           call with the installed function's signature.
         fix: Pass the arguments by name, or install the release that the code asks for. Convert text with
           `float` or `int`.
+      - says: The batch is empty, as one from Poisson sampling or a filter can be, and the collator
+          builds its stand-in from fields that are not tensors.
+        needs: [in-collator]
+        test: Print the number of samples, and the type of each field, in the collator.
+        fix: Return plain tensors from the dataset, or handle the empty batch in a `collate_fn`.
   missing-attribute:
     broad: true
     called: an object that lacks an attribute
@@ -159,29 +171,38 @@ errors:
     patterns:
       - "attributeerror:(?!nonetype|(tuple|list|dict|str|int|float)object|\\w{0,40}output\\w{0,40}object)\
         [\\w.]{1,80}object has no attribute"
-      - 'attributeerror:(list|dict|str)object has no attribute(get|keys|items|values|pop|append|model)'
+      - 'attributeerror:(list|dict|str|int|float)object has no attribute(?!to(?!kenize)|cuda|size|shape
+        |dim|ndim|dtype|device|view|reshape|float|contiguous|detach|backward|item(?!s)|mean|logits|loss)'
       - 'attributeerror:type object\w{1,80}has no attribute'
       - 'attributeerror:\w{1,60}tokenizer\w{0,10}has no attribute'
     causes:
-      - says: A library renamed, moved or removed the attribute, and the script, patch or subclass that
-          reads it was written for another release.
+      - says: A library renamed, added or removed the attribute, or now passes another type, and the
+          script, patch or subclass that uses it was written for another release.
         source: https://github.com/verl-project/verl/issues/6936
-        for: [patching-library, downloaded-model-code]
+        for: [downloaded-model-code]
         test: See which package defines the object's class and which one reads the attribute. Compare
           the first one's version with what the second one requires.
         fix: Install versions that were released together, or read the attribute from its new place.
           Model code that came with a checkpoint needs the `transformers_version` in its `config.json`.
       - says: The object is not of the class that the code expects. It is a wrapper, such as peft's or a
-          parallel one, or a model or a processor with another layout.
+          parallel one, or another kind of model, optimizer or processor, which this code never handled.
         for: [wrapper-lacks-attribute, module-wrapper-missing]
         test: Print `type(obj)`, and for a model `print(obj)`, to see at which level the attribute is.
         fix: Reach the inner object first, with `accelerator.unwrap_model(model)`,
-          `model.get_base_model()` or `processor.tokenizer`. Use `.module` only on a wrapped model.
+          `model.get_base_model()` or `processor.tokenizer`. Use `.module` only on a wrapped model. If a
+          library reads it, upgrade that library, or turn off the option that changes the class.
       - says: The attribute is set only under another option or later in the setup, or its name is
           misspelt.
         test: Search the class for the line that assigns it, and see whether that line runs with your
           settings.
         fix: Correct the name, set the attribute before its first use, or turn on the option that sets it.
+      - says: A patch bound its own `forward` to a module that was already built, so the constructor that
+          sets this attribute never ran.
+        source: https://github.com/linkedin/Liger-Kernel/issues/764
+        needs: [patch-reads-attribute]
+        test: See whether the class in the message comes from another package than the frame that reads
+          it.
+        fix: Upgrade the patching package, or apply the patch before the model is built.
       - says: The config is a multimodal one, which keeps the text model's fields in `text_config`.
         needs: [config-attribute]
         test: Print the config, and look for the field one level down.
@@ -290,6 +311,25 @@ errors:
         needs: [batch-unpacked]
         test: Print the type and the length of `next(iter(loader))`.
         fix: Unpack the fields that the batch has. Index a dict by its keys.
+  emptied-weight-shape:
+    called: a weight with fewer dimensions than its layer gave it
+    wordings: [Fan in and fan out can not be computed for tensor with fewer than 2 dimensions]
+    patterns:
+      - '(weight|param)(\.data)?\.(shape
+        |size\(\))valueerror:not enough values to unpack\(expected\d,got1\)'
+      - '(weight|param)(\.data)?\.(shape\[[12]\]|size\([12]\))(?:(?!,line\d|error:).){0,100}
+        indexerror:(tuple index|dimension) out of range'
+      - 'weight(\.data)?\[(?:(?!,line\d
+        |error:).){0,100}indexerror:index\d+is out of bounds for dimension0with size0'
+    causes:
+      - says: ZeRO-3 or FSDP1 has replaced the weight by an empty or a flat piece, and this code reads it
+          outside the layer's `forward`.
+        test: Print the weight's `shape`, and its `ds_shape` if it has one.
+        fix: Take the sizes from the layer or from `ds_shape`. To use the values, gather them with
+          `deepspeed.zero.GatheredParameters` or FSDP's `summon_full_params`.
+      - says: Code that is meant for matrices also reached a bias, a norm's weight or a packed weight.
+        test: Print the name and the `ndim` of the weight that fails.
+        fix: Apply it only to the layers that it is meant for.
   not-a-tensor:
     broad: true
     called: a tuple, a list or a number where a tensor was expected
@@ -339,6 +379,7 @@ errors:
         test: Find which name on the failing line is `None`, and follow it back to the batch or the
           option that should have set it.
         fix: Supply it. Skip the step that uses it only if that step is optional, which a mask seldom is.
+          If a library reads what your model never has, try its previous or its next release.
       - says: The installed library no longer fills in a value, such as a mask, positions or a cache,
           that a patch or older model code still expects.
         for: [patching-library, downloaded-model-code]
@@ -357,6 +398,13 @@ errors:
         test: Run one step without the fused loss, such as with `use_liger_kernel=False`.
         fix: Use `outputs.loss` alone, or turn off only the fused head. That costs memory. For Liger, pass
           `fused_linear_cross_entropy=False`.
+      - says: A rollout was aborted or failed, or the reward function returned nothing for it, so its
+          reward is `None`.
+        source: https://github.com/THUDM/slime/pull/2361
+        needs: [reward-read]
+        test: Print the status and the response of each sample whose reward is `None`.
+        fix: Drop such samples or generate them again. A reward of 0 would punish the policy for the
+          failure.
       - says: A frozen or unused weight has no gradient, and the code reads `.grad` of every weight.
         needs: [gradient-read]
         test: After backward, list the weights whose `grad` is `None`.

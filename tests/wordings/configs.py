@@ -18,6 +18,7 @@ def unknown_model():
 
 
 RAISED = {
+    "ValueError: ... is not a valid": lambda: transformers.SchedulerType("gone"),
     "but Transformers does not": unknown_model,
     "Unrecognized configuration": lambda: transformers.AutoModelForCausalLM.from_config(
         transformers.ViTConfig()
@@ -32,6 +33,8 @@ RAISED = {
     "is missing the required": lambda: torch.nn.ModuleList()(1),
 }
 ELSEWHERE = {
+    "Lightning 1 raises it, and is not installed": ["MisconfigurationException: Precision"],
+    "DeepSpeed raises it, and is not installed": ["AssertionError: zero stage"],
     "Lightning raises it, and is not installed": ["Support for `"],
     "only older model code raises it": ["`rope_scaling` must", "ValueError: Unknown RoPE"],
     "OmegaConf raises it, and is not installed": [
@@ -58,4 +61,17 @@ LOGS = {
     crash("omegaconf.errors.ConfigKeyError: Missing key lr"): "The config file was",
     crash("ImportError: Using `bitsandbytes` 4-bit quantization requires"): "A package is",
     crash("ImportError: Found an incompatible version of torchao."): "A package is",
+    crash("ConfigCompositionException: Could not override 'a.b'."): "The config file was",
+    crash(
+        "ValueError: The configuration 'groups' must contain the 'policy' key"
+    ): "The config file",
+    crash("KeyError: 'rnd'", 'if cfg["rnd"]:', "site-packages/a/b.py"): "The config file was",
+    crash("ValueError: Unknown optimizer: muon"): "The option or its value",
+    "train.py: error: argument --optim: invalid choice: 'muon'": "The option or its value",
+    "train.py: error: unrecognized arguments: --local-rank=0": "The option or its value",
+    crash("ValidationError: 1 validation error for TrainerConfig"): "The option or its value",
+    crash("AssertionError: Sequence parallelism requires tensor parallelism"): "An option that",
+    crash("AssertionError", "assert args.overlap_grad_reduce"): "An option that is on",
+    "loss: 1.5\n"
+    + crash("AssertionError: a custom no_sync_func is not supported"): "The check passed",
 }

@@ -57,6 +57,8 @@ def streamed(trainer):
 
 
 RAISED = {
+    "all input arrays must": lambda: numpy.stack([numpy.ones(1), numpy.ones(2)]),
+    "RuntimeError: generator raised": lambda: sum(next(iter([])) for _ in "a"),
     "OSError: image file": half_an_image,
     "The train_dataset does": lambda: with_trainer(streamed),
     "stack expects each": lambda: default_collate([torch.ones(1), torch.ones(2)]),
@@ -116,4 +118,12 @@ LOGS = {
     crash("ZeroDivisionError: division by zero", "mean = total / len(loader)"): "The path",
     crash("FileNotFoundError: Caught FileNotFoundError in DataLoader worker"): "One of the",
     crash("TypeError: Couldn't cast array of type string to null"): "A dataset's column",
+    crash(
+        "RuntimeError: stack expects each tensor to be equal size",
+        file="opacus/optimizers/optimizer.py",
+    ): "A layer's input",
+    crash("StopIteration", "batch = next(data_iterator)"): "The loop asks",
+    crash(
+        "StopIteration", "raise StopIteration", "dataloader.py", "_next_data"
+    ): "The loop asks",
 }

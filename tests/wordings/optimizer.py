@@ -38,6 +38,9 @@ def past_the_end():
 
 
 RAISED = {
+    "KeyError: Parameter": lambda: {}[weight()],
+    "'<' not supported between instances of 'complex'": lambda: min(0.0, (-0.1) ** 0.9),
+    "RuntimeError: Tensor list must": lambda: torch._foreach_norm([]),
     "KeyError: 'exp_avg'": foreign_state,
     "optimizer got an empty": lambda: SGD([]),
     "can't optimize": lambda: SGD([weight() * 2]),
@@ -51,6 +54,7 @@ RAISED = {
     "Tried to step": past_the_end,
 }
 ELSEWHERE = {
+    "it is a line of Megatron's source": ["assert self.lr_warmup"],
     "only CUDA raises it": ["params, grads", "If capturable"],
     "Megatron raises it, and is not installed": ["class input value"],
     "it is known by its traceback, and is in LOGS": ["optimizer.param_groups ..."],
@@ -71,4 +75,14 @@ LOGS = {
         ZIP, "for group, lr in zip(self.optimizer.param_groups, lrs):"
     ): "The optimizer's groups",
     crash(ZIP, file="deepspeed/runtime/lr_schedules.py"): "The optimizer's groups",
+    crash("KeyError: tensor([0.1, 0.2])"): "The weight was replaced",
+    crash("KeyError: 140230948213", "index = indices[id(p)]"): "The weight was replaced",
+    crash(
+        "RuntimeError: value cannot be converted to type float without overflow: (-9.9,-1.8)"
+    ): "A polynomial",
+    crash("AssertionError", "assert self.lr_decay_steps > 0"): "The number of steps",
+    crash(
+        "ZeroDivisionError: division by zero", file="optim/lr_scheduler.py"
+    ): "The number of steps",
+    crash("IndexError: list index out of range", file="zero/stage3.py"): "A group, or one",
 }

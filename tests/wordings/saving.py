@@ -76,6 +76,12 @@ RAISED = {
     "RNG state must": lambda: torch.set_rng_state(ones(1)),
 }
 ELSEWHERE = {
+    "it needs DeepSpeed, Megatron or several ranks": [
+        "The checkpoint being loaded",
+        "ValueError: Cannot merge two",
+        "ValueError: Failed to validate",
+        "CheckpointingException: Global",
+    ],
     "vLLM raises it, and is not installed": ["ValueError: There is no module"],
     "it needs a full disk, or ranks that race": [
         "PytorchStreamWriter",
@@ -124,4 +130,10 @@ LOGS = {
     crash("FileExistsError: [Errno 17] File exists: 'out/step_300'"): "Several ranks create",
     crash("FileNotFoundError: No such file or directory: 'tmp-checkpoint-5'"): "Several ranks",
     crash("ValueError: The generation config instance is invalid"): "The model's generation",
+    crash("KeyError: 'model.layers.3.mlp.experts'"): "The two sides name",
+    crash("ValueError: Unknown parameter name: module.decoder.norm"): "The two sides name",
+    crash("KeyError: 0", function="load_optimizer"): "The run is laid out",
+    crash("AssertionError", function="save_checkpoint"): "Some state is not split",
+    crash("IndexError: list index", file="core/dist_checkpointing/a.py"): "The run is laid out",
+    crash("CheckpointingException: Invalid sharding pattern validation."): "The run is laid",
 }

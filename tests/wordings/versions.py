@@ -27,6 +27,7 @@ def endless():
 
 
 RAISED = {
+    "Fan in and fan out": lambda: torch.nn.init.xavier_uniform_(torch.ones(0)),
     "TypeError: ...() got an": lambda: called(1, 2, count=3),
     "TypeError: ...() got multiple": lambda: called(1, 2, model=3),
     "TypeError: ...() missing": lambda: called(1),
@@ -55,8 +56,8 @@ RAISED = {
 ELSEWHERE: dict[str, list[str]] = {}
 
 
-def crash(message, source="step()", file="train.py"):
-    frame = f'  File "{file}", line 7, in run\n    {source}'
+def crash(message, source="step()", file="train.py", function="run"):
+    frame = f'  File "{file}", line 7, in {function}\n    {source}'
     return f"Traceback (most recent call last):\n{frame}\n{message}"
 
 
@@ -132,4 +133,21 @@ LOGS = {
     '  File "a.py", line 7, in __getattr__\n' * 3
     + "RecursionError: maximum recursion depth exceeded": "A wrapper's",
     crash("AttributeError: 'list' object has no attribute 'keys'"): "A library renamed",
+    crash("AttributeError: 'int' object has no attribute 'type'"): "A library renamed",
+    '  File "liger_kernel/transformers/rms_norm.py", line 4, in forward\n'
+    + crash(
+        "AttributeError: 'Norm' object has no attribute 'mode'", function="__getattr__"
+    ): "A patch bound",
+    crash(
+        "TypeError: must be real number, not NoneType", "torch.tensor(rewards)"
+    ): "A rollout was",
+    crash(
+        "ValueError: not enough values to unpack (expected 2, got 1)", "a, b = param.shape"
+    ): "ZeRO-3 or",
+    crash("IndexError: tuple index out of range", "n = layer.weight.shape[1]"): "ZeRO-3 or",
+    crash(
+        "IndexError: index 0 is out of bounds for dimension 0 with size 0",
+        "m.weight.data[pad].zero_()",
+    ): "ZeRO-3 or",
+    crash(f"TypeError: zeros() {INVALID} (tuple)", function="collate"): "The batch is empty",
 }
