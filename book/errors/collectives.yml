@@ -45,6 +45,9 @@ signs:
   gradient-clipping:
     says: gradient clipping
     near: ['in(clip_grad_norm|_get_total_norm)']
+  sending-weights:
+    says: weights being sent to an inference engine
+    near: ['device_communicators/pynccl', ',in_?(update_weight|sync_weight|broadcast_weight|refit_)']
 
 errors:
   ranks-disagree:
@@ -75,7 +78,7 @@ errors:
         section: Mechanism
         says: The ranks called different collectives. One took another branch, had another number of
           batches or another tensor size, or alone logged, evaluated or saved.
-        for: [ranks-apart, watchdog-other-ops, watchdog-other-sizes, watchdog-other-counts, gather]
+        for: [ranks-apart, watchdog-other-ops, watchdog-other-sizes, watchdog-other-counts]
         test: Run it under `badgrad watch --stall 60`, or dump every rank's stack with `py-spy dump`
           while it hangs. Compare where the ranks wait.
         fix: Make every rank call the same collectives, in the same order and with the same sizes. Move
@@ -111,7 +114,8 @@ errors:
       - ProcessGroupNCCL's watchdog got stuck for 480 seconds without making progress
       - Received a dump signal due to a collective timeout
       - "DeepEP error: timeout (dispatch CPU)"
-    patterns: ['deepep error:cpu recv timeout', deepep timeout check failed, 'timeout at nccl work:\d']
+    patterns: ['deepep error:cpu recv timeout', deepep timeout check failed, 'timeout at nccl work:\d',
+      'due to processgroupnccl watchdog hang']
     causes:
       - *other-collectives
       - chapter: mismatched-collectives
@@ -142,20 +146,29 @@ errors:
         needs: [deepep-timeout]
         test: Run with the plain all-to-all dispatcher. If that works, run DeepEP's own internode test.
         fix: Keep the other dispatcher, or warm the kernels up and call a barrier before the first step.
+      - says: The trainer and an inference engine disagree about the weights that they exchange, in their
+          order, shapes or dtype.
+        source: https://github.com/areal-project/AReaL/issues/1439
+        needs: [sending-weights]
+        test: Print each weight's name, shape and dtype on both sides, just before it is sent.
+        fix: Send what the receiver expects. Float32 master weights must be cast first.
+      - says: One rank stopped for a reason of its own, such as an error that was caught, a stuck data
+          loader, a kernel that never returns or a faulty GPU.
+        against: [watchdog-other-ops, watchdog-other-sizes]
+        test: Find the rank that reports no time-out. Read the end of its log and its node's `dmesg`, or
+          dump its stack with `py-spy dump`.
+        fix: Mend that rank's error, or turn off the kernel that it waits in. Do not catch an error and go
+          on with only some of the ranks.
       - chapter: mismatched-collectives
         section: A longer timeout only waits longer
-        says: One rank was still busy, for example preparing data, evaluating or saving, when the others'
-          time ran out.
+        says: One rank was still busy, for example compiling, preparing data, evaluating or saving, when
+          the others' time ran out.
         for: [one-number, saving, preparing-data, first-step]
         against: [ranks-apart, watchdog-other-ops, watchdog-other-sizes]
         test: Raise the time-out. A slow rank then finishes, and a stuck one does not.
         fix: Raise `timeout` in `init_process_group` (`ddp_timeout` for `Trainer`), or do the slow work
           before you launch.
       - *unused-on-one-rank
-      - says: One rank stopped for a reason of its own, such as an error that was caught, a stuck data
-          loader or a faulty GPU.
-        test: Find the rank that reports no time-out, and read the end of its log and its node's `dmesg`.
-        fix: Mend that rank's error. Do not catch an error and go on with only some of the ranks.
   peer-gone:
     kind: aftermath
     wordings: [Connection closed by peer, Connection reset by peer,
@@ -254,6 +267,15 @@ errors:
       - says: Both your script and a library, such as accelerate or DeepSpeed, set the group up.
         test: Print `dist.is_initialized()` before your call.
         fix: Call `init_process_group` only if that is false.
+  unknown-process-group:
+    wordings: [Could not resolve the process group registered under the name]
+    causes:
+      - says: A DTensor or a compiled graph remembers its group by name, and this process has no such
+          group. It was destroyed, belongs to the run that saved the object, or was made outside torch.
+        test: Look for `destroy_process_group`, a DTensor from `torch.load`, or another communication
+          library. Run once without `torch.compile`.
+        fix: Build the mesh and the compiled model again after you make new groups. Save DTensors with
+          `torch.distributed.checkpoint`.
   no-nccl:
     wordings:
       - Distributed package doesn't have NCCL built in
@@ -357,6 +379,12 @@ errors:
     wordings: ['ncclUnhandledCudaError: Call to CUDA function failed']
     patterns: ['nccl error.{0,150}?unhandled cuda error']
     causes:
+      - says: The trainer and an inference engine share a group, but run NCCL with different settings.
+          Some releases of vLLM set `NCCL_CUMEM_ENABLE=0` for themselves.
+        source: https://github.com/NovaSky-AI/SkyRL/pull/143
+        needs: [sending-weights]
+        test: Print the `NCCL_` variables and NCCL's version inside both processes.
+        fix: Give both the same `NCCL_CUMEM_ENABLE`, before either starts.
       - says: The GPU had no memory left for NCCL, or an earlier kernel had already failed.
         test: Run with `NCCL_DEBUG=WARN`, and read the line that says `Cuda failure`.
         fix: For memory, call `torch.cuda.empty_cache()` first, or use a smaller batch. For an illegal

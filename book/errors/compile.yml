@@ -97,6 +97,7 @@ errors:
     called: too many recompilations, under fullgraph=True
     wordings: [Hard failure due to fullgraph=True]
     patterns: ['(failonrecompilelimithit|recompilelimitexceeded|cachelimitexceeded):',
+      'unsupported:dynamo(recompile|cache(size)?)limitexceeded',
       'unsupported:(recompile|cache_size)_limitreached']
     causes:
       - *recompiles
@@ -108,10 +109,6 @@ errors:
         fix: Upgrade the library that compiles the function, or drop `fullgraph=True`.
   compiler-failed:
     broad: true
-    # The compiler wraps other errors, and those say more.
-    yields_to: &wrapped-by-compiler [fake-tensor, data-dependent, no-compiler, recompile-limit, no-triton,
-      shared-memory, triton-crash, triton-launcher, ptxas-version, compile-cache, no-bfloat16, fp8-size,
-      fp8-card, fp8-layout]
     called: a failure inside torch.compile
     wordings:
       - torch._dynamo.exc.BackendCompilerFailed
@@ -124,7 +121,9 @@ errors:
       - 'backendcompilerfailed:'
       - 'torch/(_inductor|_dynamo|_functorch/partitioners|_subclasses/fake_tensor)(?!/eval_frame
         |/external_utils)
-        [\w/]{0,50}\.py,line\d+(?:(?!\.py|error).){0,250}(assertion|key|index|attribute|implemented)error'
+        [\w/]{0,50}\.py(,line|:)\d+(?:(?!\.py|error).){0,250}
+        (assertion|key|index|attribute|implemented|type|value|runtime|system|recursion|division)error
+        (?!\(|:(cuda|tritonerror))'
     causes:
       - says: An op failed while Dynamo traced it. This is usually an ordinary mistake of shape, dtype or
           device, which the compiler only reports.
@@ -148,8 +147,8 @@ errors:
         needs: [compiled-in-cpp]
         test: Read the compiler's output in the message, and run `g++ --version`.
         fix: Install a newer compiler, and point `CXX` at it.
-      - says: This version of the compiler has a bug, or lacks support, for an op, a hook or a tensor
-          subclass in the model.
+      - says: This version of the compiler has a bug, or lacks support, for an op, a dtype, a hook or a
+          tensor subclass in the model.
         test: Run with `TORCH_COMPILE_DISABLE=1`, and then with `backend="aot_eager"`. If only the
           default backend fails, the fault is Inductor's.
         fix: Try the next or the previous torch. Or keep the failing module out of the graph with
@@ -161,7 +160,7 @@ errors:
       - *graph-break
   not-traceable:
     broad: true
-    yields_to: *wrapped-by-compiler
+    yields_to: [recompile-limit]  # Dynamo raises the one from the other.
     wordings: ['torch._dynamo.exc.Unsupported:']
     causes: [*graph-break]
   compiled-strides:

@@ -34,6 +34,13 @@ signs:
   nvml-query:
     says: a failed query to the driver's management library
     near: ['nvml_success==']
+  under-watchdog:
+    says: NCCL's watchdog in the native stack
+    near: ['processgroupnccl::(watchdog::run|ncclcommwatchdog|watchdoghandler)']
+  at-exit:
+    says: a process that was already exiting
+    near: ['destroy_process_group\(\)was not called before program exit', 'py_finalize',
+      'python runtime state:finalizing']
 
 errors:
   illegal-access:
@@ -195,12 +202,16 @@ errors:
     called: a segmentation fault
     wordings: [Segmentation fault (core dumped), Signal 11 (SIGSEGV)]
     patterns: ['fatalpythonerror:segmentationfault', 'exitcode:-11(?!\d)', 'signal:?segmentationfault',
-      # A shell prints the command after it, or nothing.
-      'segmentationfault(python|torchrun|deepspeed|accelerate|cuda_visible|\$|:11|$)',
-      'task\d{1,6}:segmentationfault',
+      '<died>segmentationfault', 'segmentationfault:11', 'task\d{1,6}:segmentationfault',
       'caughtsignal11', '(withsignal|signals\.)sigsegv', 'returncode=-11(?!\d)',
       'windowsfatalexception:accessviolation', '(exitcode|exitstatus)(3221225477|-1073741819)']
     causes:
+      - &crash-at-exit
+        says: The crash came as Python exited, while a process group, a profiler or a loader still had a
+          thread running.
+        needs: [at-exit]
+        test: See whether the last step and the last save had finished.
+        fix: Stop those first, and end with `barrier()` and `destroy_process_group()` on every rank.
       - &binary-clash
         says: Two compiled packages do not fit together. One was built for another torch or CUDA, or
           brings its own copy of a library that torch also loads.
@@ -225,8 +236,24 @@ errors:
     wordings: [Aborted (core dumped)]
     patterns: ['fatalpythonerror:aborted', 'doublefreeorcorruption\(',
       'free\(\):invalid(pointer|nextsize)',
-      'corruptedsizevs\.prev_size', 'abortedpython']
+      'corruptedsizevs\.prev_size', '<died>aborted',
+      'signal6\(sigabrt\)', 'exitcode:-6(?!\d)', '(withsignal|signals\.)sigabrt']
     causes:
+      - chapter: mismatched-collectives
+        section: A longer timeout only waits longer
+        says: NCCL's watchdog gave up on a collective, because one rank was slow. A first step that
+          compiles kernels, or a long save, can outlast the time-out.
+        needs: [under-watchdog, collective-timeout]
+        test: Compare the silence before the abort with the group's time-out, 10 minutes by default.
+        fix: Raise `timeout` in `init_process_group`, and in any group that your trainer makes.
+      - chapter: mismatched-collectives
+        section: Mechanism
+        says: NCCL's watchdog gave up on a collective that one rank never joined, because it failed or
+          took another branch.
+        needs: [under-watchdog, collective-timeout]
+        test: Run it under `badgrad watch --stall 60`, and compare where the ranks wait.
+        fix: Mend that rank's error, and make every rank call the same collectives in the same order.
+      - *crash-at-exit
       - says: Compiled code stopped the process after an error of its own, which it printed just before.
         against: [heap-corrupted]
         test: Look above for `what():`, `Assertion` or `terminate called`. Run with
@@ -235,11 +262,28 @@ errors:
       - *binary-clash
       - <<: *native-loader
         needs: [heap-corrupted]
+  bus-signal:
+    kind: aftermath
+    called: a bus error
+    wordings: [Bus error (core dumped), Signal 7 (SIGBUS)]
+    patterns: ['<died>buserror', 'fatalpythonerror:buserror', 'exitcode:-7(?!\d)', 'caughtsignal7\(',
+      '(withsignal|signals\.)sigbus', 'returncode=-7(?!\d)']
+    causes:
+      - says: Shared memory is full. The loader's workers and NCCL both use it, and a container has little
+          by default.
+        source: https://github.com/pytorch/pytorch/issues/108861
+        test: Look at `df -h /dev/shm` while it runs.
+        fix: Start the container with `--shm-size=16g` or `--ipc=host`, or use fewer workers.
+      - says: A file that is mapped into memory was overwritten, cut short or lost. Saving over a
+          checkpoint that was loaded with `mmap=True` does this, and so does rebuilding a dataset's cache.
+        test: See whether this run or another writes to a file that it loaded, or whether that file is on
+          a network disk or a full one.
+        fix: Save under a new name, and rename afterwards. Keep mapped files on a local disk.
   float-exception:
     called: a division by zero in compiled code
     wordings: [Floating point exception (core dumped), Signal 8 (SIGFPE)]
     patterns: ['caughtsignal8\(', 'exitcode:-8(?!\d)', 'fatalpythonerror:floating-?pointexception',
-      '(withsignal|signals\.)sigfpe', 'floatingpointexception(python|$)']
+      '(withsignal|signals\.)sigfpe', '<died>floatingpointexception']
     causes:
       - says: An old cuBLAS divides by zero on some cards, above all the H20. This is not a NaN in your
           model.
@@ -253,7 +297,7 @@ errors:
     called: an instruction that this CPU lacks
     wordings: [Illegal instruction (core dumped)]
     patterns: ['signal4\(sigill\)', 'exitcode:-4(?!\d)', 'fatalpythonerror:illegalinstruction',
-      'illegalinstruction(python|$)']
+      '<died>illegalinstruction']
     causes:
       - says: A package, or a cached extension, was compiled for a CPU with instructions that this one
           lacks, such as AVX-512.

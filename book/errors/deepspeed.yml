@@ -19,7 +19,8 @@ errors:
       - Cannot partition a param in flight
       - Cannot free a ZeRO-3 parameter while it is still active in submodules
       - tracing error at step ... parameters in the parameter fetch queue
-    patterns: ['error:\{id:\d{1,7},status:(not_available|inflight|available)']
+    patterns: ['error:\{id:\d{1,7},status:(not_available|inflight|available)',
+      'partitioned_param_coordinator\.py(?:(?!\.py).){0,300}indexerror:pop from an empty deque']
     causes:
       - says: A weight has no elements. It was built with a size of 0, or was copied from a weight that
           ZeRO-3 had already emptied.
@@ -70,7 +71,8 @@ errors:
   zero-backward-bypassed:
     called: ZeRO's gradient buffers were not set up
     wordings: ["AttributeError: 'DeepSpeedZeroOptimizer' object has no attribute 'ipg_index'"]
-    patterns: ['bucket\.buffer\[bucket\.index\].{0,120}?indexerror:list index out of range']
+    patterns: ['bucket\.buffer\[bucket\.index\].{0,120}?indexerror:list index out of range',
+      'error:.{0,80}?backward\(\)was called directly without scaling']
     causes:
       - says: The code called `loss.backward()` itself, so DeepSpeed never prepared for that backward.
         source: https://github.com/deepspeedai/DeepSpeed/issues/6995
@@ -189,3 +191,29 @@ errors:
         test: See whether it fails in forward, and list the weights whose `ds_numel` is 0.
         fix: Copy modules only inside `deepspeed.zero.GatheredParameters`, or upgrade peft if it made
           the copy.
+  inside-deepspeed:
+    broad: true
+    called: an error inside DeepSpeed's own bookkeeping
+    wordings: ['deepspeed/runtime/zero/stage3.py ... in __reduce_and_partition_ipg_grads ... KeyError']
+    patterns:
+      - 'deepspeed/(runtime/(zero/|engine|bf16_|fp16/|utils|pipe/)|compile/|module_inject/)[\w/]{0,50}\.py
+        (,line|:)\d+(?![\d,]{0,6}in\w{0,30}(load_|restore|checkpoint|sanity_check))
+        (?:(?!\.py|error).){0,300}
+        (assertion|key|index|(type|attribute)(?=error:nonetype))error(?!\(|.{0,120}(support|compatible))'
+    causes:
+      - says: ZeRO expects every weight to be in its optimizer and to get a gradient. One is frozen, unused
+          in this batch or added later, or a whole group is empty.
+        source: https://github.com/deepspeedai/DeepSpeed/pull/8214
+        test: Run with every weight trainable, and list those that this batch never uses.
+        fix: Freeze and add weights before `deepspeed.initialize`, and build the groups from trainable
+          weights only. Upgrade DeepSpeed.
+      - says: An earlier pass left ZeRO's buckets or hooks in another state. Generation, a second backward,
+          a reentrant checkpoint or a skipped step can do this.
+        source: https://github.com/deepspeedai/DeepSpeed/pull/7780
+        test: See whether the first step passes. Run plain steps, with checkpointing off.
+        fix: Call `engine.backward` and `engine.step` once for each forward, pass `use_reentrant=False`,
+          and upgrade DeepSpeed.
+      - says: This release of DeepSpeed has a bug with this mix of stage, offloading, precision and
+          optimizer, or does not fit your trainer.
+        test: Run with the release that your trainer pins, and then with `overlap_comm` and offloading off.
+        fix: Keep the release or the settings that work.

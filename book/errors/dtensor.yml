@@ -18,8 +18,9 @@ signs:
     near: ['operator[a-z0-9_.]{1,90}does not have a sharding strategy']
   meshes-differ:
     says: operands on different meshes
-    near: ['must have the same mesh,but got device', 'error:dtensor does not support cross-mesh',
-      'inputs with different meshes:got device']
+    near: ['operands in[a-z_.]{1,60}must have the same mesh', 'error:dtensor does not support cross-mesh',
+      'inputs with different meshes:got device', 'error:could not run pointwise computation across',
+      'error:cross device mesh comm']
   placement-in-place:
     says: an in-place op that needs another placement
     near: [':in-place operations that require placement changes are not']
@@ -37,9 +38,9 @@ signs:
     says: a message about the number of layers
     near: ['error:.{0,30}?layers.{0,160}?divisible by']
   undivided-sequence:
-    says: a message about the length of a sequence
+    says: a message about the length of a sequence, or of an input that is being split
     near: ['error:.{0,70}?(seq(uence)?[_ -]?len|q_len).{0,80}?(divisible|multiple of|aligned)',
-      'error:first dimension of the tensor should be divisible']
+      'error:first dimension of the tensor should be divisible', 'error:the dimension to split']
 
 errors:
   mixed-dtensor:
@@ -107,6 +108,8 @@ errors:
       - 'error:\(?attempted to (flatten|split).{0,40}?(sharded|multiple) dimension'
       - 'error:cannot (flatten unevenly sharded|shard unevenly distributed) tensor'
       - 'error:cannot run.{1,60}?on inputs with different meshes'
+      - 'error:(could not run pointwise computation across different|cross device) mesh'
+      - 'error:.{0,80}?dtensor has placements'
       - 'error:redistribut(e|ion) from.{1,80}?(not supported|unsupported)'
     causes:
       - says: DTensor has no rule for this op. A custom kernel, an initializer or an optimizer was given
@@ -123,6 +126,12 @@ errors:
         test: Print the set of `p.device_mesh` over all weights.
         fix: Group the weights by mesh. Give each group its own optimizer group and gradient norm, and
           combine the norms after `full_tensor()`.
+      - says: The tensor-parallel plan left some weights out, such as norms or adapters, so they are on
+          FSDP's mesh alone. One op then takes them together with the others.
+        needs: [meshes-differ]
+        test: List the weights whose `device_mesh` has fewer dimensions than the rest.
+        fix: Replicate those on the tensor-parallel mesh before `fully_shard`. For the optimizer alone,
+          `foreach=False` and `fused=False` avoid the op.
       - says: A view merges or splits a sharded dimension, such as batch with sequence, or heads that the
           ranks do not divide evenly.
         needs: [dtensor-view]
@@ -147,6 +156,45 @@ errors:
         test: Print each input's `shape` and `placements`. See whether plain tensors of those shapes
           work.
         fix: Correct the plan for that module, or `redistribute` the input before the op.
+  not-a-dtensor:
+    called: a plain tensor where a DTensor was expected
+    wordings: ["'Tensor' object has no attribute 'to_local'"]
+    patterns: ['attributeerror:\w{0,30}(tensor|parameter)object has no attribute
+        (placements|device_mesh|to_local|full_tensor|redistribute|_local_tensor|_spec(?!ial))']
+    causes:
+      - says: This weight or buffer was never sharded. The plan missed it, it was added later, or this run
+          has that parallelism off.
+        test: List the parameters and buffers that are not DTensors, just before the failing line.
+        fix: Shard after every change to the model. Check `isinstance(x, DTensor)` where both may come.
+      - says: The tensor was already made local. Parallel styles return local outputs by default, and FSDP2
+          gives a module plain weights during its forward.
+        test: Print the tensor's type after the module that made it, and look for a plan applied twice.
+        fix: Pass `use_local_output=False` to that style, or wrap the tensor with `DTensor.from_local`
+          and its true placement.
+  inside-parallel-plan:
+    broad: true
+    called: an error inside the code that applies tensor or expert parallelism
+    wordings: ['tensor/parallel/style.py ... IndexError: tuple index out of range']
+    patterns:
+      - '(distributed/(_?tensor/[\w/]{1,50}|device_mesh)|/(tensor_parallel|expert_parallel|parallelizer?))
+        \.py(,line|:)\d+(?:(?!\.py|error).){0,300}(assertion|key|index|(type|attribute)(?=error:nonetype))
+        error(?!\(|.{0,120}(support|compatible|divisible))'
+    causes:
+      - says: The parallel plan does not fit this model's code. Its hooks expect a tensor as a module's
+          first positional argument, and the module is called with keywords, returns a tuple, or was
+          renamed or wrapped.
+        source: https://github.com/huggingface/transformers/pull/42356
+        test: Find the module in the traceback, and compare how it is called with its entry in the plan.
+        fix: Pass the input by position, or correct that entry. Use the release of the model's library
+          that the plan was written for.
+      - says: One parallel size is 1, so its mesh or group was never made, and the code still uses it.
+        source: https://github.com/NVIDIA-NeMo/RL/issues/2028
+        test: Print the meshes, and run with that size at 2.
+        fix: Skip that step when the size is 1, or upgrade the trainer.
+      - says: This torch cannot yet shard this case, such as an uneven or empty shard, or one dimension
+          that is split twice.
+        test: Print the tensor's `shape` and `placements`, and run with one kind of parallelism at a time.
+        fix: Choose sizes that divide evenly, or upgrade torch.
   dtensor-storage:
     wordings: [Attempted to access the data pointer on an invalid python storage]
     causes:

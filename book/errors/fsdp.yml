@@ -176,7 +176,9 @@ errors:
         test: Look for `.to(...)`, tying, resizing or merging of adapters after the wrap.
         fix: Do all of these before you wrap the model.
   fsdp-wrong-state:
+    called: an FSDP1 unit in the wrong phase of a step
     wordings: [expected to be in states ... but current state is]
+    patterns: ['error:expects.{0,60}?but got handletrainingstate']
     causes:
       - says: An earlier forward or backward stopped halfway, often on an error that was caught, and left
           FSDP1 in the middle of a step.
@@ -238,3 +240,35 @@ errors:
         test: Compare the name in the message with the keys that it lists.
         fix: Add adapters before FSDP, and take the state dict from the outermost wrapper. Filter or
           rename its keys afterwards.
+  fsdp-copied:
+    wordings: [FSDP does not support deepcopy]
+    causes:
+      - says: A sharded model was copied, to make an average (EMA), a reference model or a checkpoint.
+        test: Look for `copy.deepcopy` after `fully_shard`.
+        fix: Copy the model before you shard it, and shard both. To save, call `get_model_state_dict` on
+          every rank.
+  inside-fsdp:
+    broad: true
+    called: a failed check inside FSDP
+    wordings: ['The `grad_fn` is needed to access the `AccumulateGrad`']
+    patterns:
+      - 'distributed/(_composable/)?fsdp/(?!_optim_utils|_state_dict)[\w/]{1,50}\.py(,line|:)\d+
+        (?:(?!\.py|error).){0,300}(assertion|key|index|attribute(?=error:(nonetype|fsdp|flatparam)))
+        error(?!\(|.{0,120}(support|compatible))'
+      - 'in_p_assert raise assertionerror\(s\)assertionerror'
+    causes:
+      - says: FSDP's hooks expect one forward and then one backward of each unit. A unit ran twice, was
+          skipped, stopped halfway, or first ran under `torch.inference_mode()`.
+        source: https://github.com/pytorch/pytorch/issues/113203
+        test: Run plain steps, with no evaluation, generation, accumulation or checkpointing. Then put
+          them back one at a time.
+        fix: Use `torch.no_grad()` for evaluation, and `use_reentrant=False` for checkpoints. Call every
+          unit through the outermost model.
+      - says: The weights changed after sharding. They were tied, cast, moved, frozen or replaced, or an
+          adapter was added.
+        test: Compare each weight's `id`, dtype and `requires_grad` after sharding and at the failure.
+        fix: Make all such changes before you shard.
+      - says: This torch's FSDP does not handle these weights or options, such as quantized weights, a
+          unit with nothing to train, or offloading.
+        test: Run with plain bfloat16 weights and FSDP's defaults.
+        fix: Upgrade torch and the trainer together, or leave that option off.

@@ -29,6 +29,9 @@ signs:
   ptx-feature:
     says: a kernel that was being compiled for a GPU
     near: ['requires\.targetsm_', 'unsupportedconversionfrom']
+  sharing-gpu-memory:
+    says: a GPU tensor being shared with another process
+    near: ['\._(share_cuda_|new_shared_cuda)\(']
 
 errors:
   kernel-refuses:
@@ -141,7 +144,8 @@ errors:
       - type fp8e4nv not supported in this architecture
     patterns: ['error:devicecomputecapability.{0,30}requiredfor(mx|nv)?fp[48]',
       'error:(mx|nv)fp[48].{0,40}(notsupportedon|requires?(blackwell|sm|cuda))',
-      'error:cublas(lt)?version.{0,40}requiredforfp8', 'fp8e4nvdatatypeisnotsupportedoncudaarch']
+      'error:cublas(lt)?version.{0,40}requiredforfp8', 'fp8e4nvdatatypeisnotsupportedoncudaarch',
+      'error:.{0,80}?(float8|fp8)isonlysupportedon']
     causes:
       - says: The card has no hardware for this format. FP8 needs compute capability 8.9 (an L40 or an
           H100, but not an A100), and MXFP8 and NVFP4 need Blackwell.
@@ -227,6 +231,13 @@ errors:
       'tritonerror\[hip\]:code:1,mess{1,3}age:invalidargument', 'hiperror:invalidconfigurationargument',
       'error:toomanyresourcesrequestedforlaunch']
     causes:
+      - says: A tensor was sent to another process, such as an inference engine, but its memory comes from
+          an allocator that cannot share it, such as `torch_memory_saver` or expandable segments.
+        source: https://github.com/THUDM/slime/issues/2188
+        needs: [sharing-gpu-memory]
+        test: Turn off offloading and `expandable_segments`, and run again.
+        fix: Copy the tensor into memory that was allocated with those off, or send the weights through
+          the disk.
       - says: The kernel's grid is too large. Its second and third dimensions end at 65,535, and many
           kernels put the batch, or sequences times heads, there.
         source: https://github.com/hiyouga/LlamaFactory/issues/10452

@@ -26,6 +26,12 @@ signs:
   no-libcuda:
     says: a missing libcuda
     near: ['cannotfind-lcuda(?!rt)', 'libcuda\.socannotfound']
+  complex-dtype:
+    says: a complex dtype
+    near: ['error:(torch\.)?complex(32|64|128)']
+  none-in-triton:
+    says: a None inside Triton
+    near: ['error:nonetype object']
 
 errors:
   shared-memory:
@@ -203,3 +209,25 @@ errors:
         test: Print `torch.cuda.is_available()` and `torch.cuda.get_device_capability()` in that process.
         fix: Import the kernel only in processes that have a GPU. On an old card, set
           `TORCH_COMPILE_DISABLE=1`.
+  inside-triton:
+    broad: true
+    called: an error inside Triton's own code
+    wordings: ['triton/runtime/jit.py ... in _type_of ... KeyError']
+    patterns:
+      - 'triton/(runtime|compiler|backends|language)/[\w/]{1,50}\.py(,line|:)\d+(?:(?!\.py|error).){0,300}
+        (assertion|key|index|attribute|implemented|type|value|runtime|system)error
+        (?!\(|:(cuda|tritonerror))'
+    causes:
+      - says: This Triton is not the one that torch or the kernel's library was written for.
+        test: Run `pip check`, and compare `pip show triton` with what both require.
+        fix: Install the Triton that came with your torch, and a release of the library that supports it.
+      - says: The kernel got an argument that Triton cannot take, such as a complex or subclassed tensor,
+          a NumPy number, or None for a tensor that the autotuner copies.
+        source: https://github.com/fla-org/flash-linear-attention/pull/893
+        for: [complex-dtype, none-in-triton]
+        test: Print the type and dtype of each argument of the kernel, or of the compiled function.
+        fix: Pass plain, real tensors and Python numbers. Keep complex arithmetic out of compiled code,
+          or write it with `torch.view_as_real`.
+      - says: The cache of compiled kernels is from another version, or several ranks write to it at once.
+        test: Run with a new, empty `TRITON_CACHE_DIR` for each rank.
+        fix: Delete the old cache, and keep the new one on each node's own disk.

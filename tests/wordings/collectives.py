@@ -27,6 +27,9 @@ def wait_for_a_key():
 
 
 RAISED = {
+    "Could not resolve the process": lambda: dist.distributed_c10d._resolve_process_group(
+        "none"
+    ),
     "DistStoreError: wait timeout": wait_for_a_key,
     "SignalException": lambda: _terminate_process_handler(signal.SIGHUP, None),
     "DistNetworkError: The server": serve_on_a_taken_port,
@@ -124,4 +127,12 @@ LOGS = {
     "NCCL WARN Call to ibv_reg_mr failed\n" + NCCL + "unhandled system error": "InfiniBand",
     "NCCL WARN Call to posix_fallocate failed : No space left on device": "`/dev/shm`",
     "NCCL WARN Cuda failure 'out of memory'": "NCCL needs GPU memory",
+    'File "a.py", line 9, in update_weights\n'
+    "    send()\n"
+    "RuntimeError: NCCL error: unhandled cuda error": (
+        "The trainer and an inference engine share"
+    ),
+    "Terminating the process, due to ProcessGroupNCCL watchdog hang.": (
+        "The ranks called different"
+    ),
 }

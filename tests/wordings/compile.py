@@ -109,4 +109,10 @@ LOGS = {
         "This version of the compiler"
     ),
     "Unsupported: Attempted to call function marked as skipped": "The compiled code does",
+    "torch._dynamo.exc.Unsupported: Dynamo recompile limit exceeded": (
+        "A shape or a Python value"
+    ),
+    'File "torch/_inductor/ir.py", line 9, in f\n'
+    "    g()\n"
+    "TypeError: bad operand": "This version of the compiler",
 }

@@ -2,6 +2,10 @@
 
 RAISED = {}
 ELSEWHERE = {
+    "it is printed for a process that a bus error has killed": [
+        "Bus error (core dumped)",
+        "Signal 7 (SIGBUS)",
+    ],
     "a shell or a launcher prints it, after the process has died": [
         "Segmentation fault (core dumped)",
         "Signal 11 (SIGSEGV)",
@@ -79,4 +83,9 @@ LOGS = {
     "run.sh: line 9:  8275 Aborted      python train.py": "Compiled code stopped",
     "run.sh: line 9:  8275 Illegal instruction      python train.py": "A package, or a cached",
     "run.sh: line 9:  8275 Floating point exception python": "An old cuBLAS",
+    "@ 0x7f1a c10d::ProcessGroupNCCL::Watchdog::run()\n"
+    "Fatal Python error: Aborted": "NCCL's watchdog gave up on a collective, because",
+    "destroy_process_group() was not called before program exit\n"
+    "failed (exitcode: -6)": "The crash came as Python",
+    "Fatal Python error: Bus error": "Shared memory is full",
 }

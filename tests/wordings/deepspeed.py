@@ -2,6 +2,7 @@
 
 RAISED = {}
 ELSEWHERE = {
+    "it is a frame of DeepSpeed": ["deepspeed/runtime/zero/stage3.py"],
     "it needs DeepSpeed": [
         "still have inflight",
         "Cannot partition a param",
@@ -22,7 +23,7 @@ ELSEWHERE = {
         "You are using an untested ZeRO",
         "You can't use same",
         "'dict' object has no attribute '_in_forward'",
-    ]
+    ],
 }
 LOGS = {
     'File "deepspeed/runtime/zero/stage3.py", line 9, in flatten\n'
@@ -41,4 +42,12 @@ LOGS = {
     'File "deepspeed/runtime/config.py", line 9, in _batch_assertion\n'
     "TypeError: '>' not supported between instances of 'str' and 'int'": "A value of",
     "AttributeError: 'Parameter' object has no attribute 'ds_status'": "A module or weight",
+    "RuntimeError: Loss scaling is required, but backward() was called directly "
+    "without scaling": "The code called",
+    'File "partitioned_param_coordinator.py", line 9, in f\n'
+    "    q.popleft()\n"
+    "IndexError: pop from an empty deque": "ZeRO-3 fetches",
+    'File "deepspeed/compile/init_z3.py", line 9, in f\n'
+    "    parts[p.ds_id]\n"
+    "KeyError: 0": "ZeRO expects every weight",
 }

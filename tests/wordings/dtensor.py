@@ -48,7 +48,9 @@ ON_TWO_RANKS = {
     "PipeliningMetadataError": stage_given_text,
 }
 RAISED = {start: first_of_two_ranks()(action) for start, action in ON_TWO_RANKS.items()}
+RAISED["'Tensor' object has no attribute 'to_local'"] = lambda: torch.ones(1).to_local()
 ELSEWHERE = {
+    "it is a frame with its message": ["tensor/parallel/style.py"],
     "only CUDA raises it": ["AssertionError: inputs need"],
     "it needs real ranks, whose backend checks the sizes": ["Split sizes doesn't"],
     "it needs Megatron": [
@@ -93,4 +95,21 @@ LOGS = {
     ),
     "Exception: cuda rng state model-parallel-rng is not added": "Megatron's code ran",
     "ValueError: Mesh 'tp' is not available.": "The code asks for a kind",
+    "RuntimeError: All operands in aten.stack.default must have the same mesh": (
+        "The op joins tensors"
+    ),
+    "ValueError: Could not run pointwise computation across different mesh: Found": (
+        "The op joins tensors"
+    ),
+    "ValueError: Linear.x: input DTensor has placements (Shard(dim=1),), but": (
+        "An input has another placement"
+    ),
+    "AssertionError: The dimension to split (1533) is not a multiple of world size "
+    "(2)": "A sequence is split",
+    "AttributeError: 'Parameter' object has no attribute 'placements'": (
+        "This weight or buffer was never"
+    ),
+    'File "integrations/tensor_parallel.py", line 9, in f\n'
+    "    x = inputs[0]\n"
+    "IndexError: tuple index out of range": "The parallel plan does not fit",
 }

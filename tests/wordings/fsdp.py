@@ -1,5 +1,7 @@
 """Messages of FSDP1 and FSDP2."""
 
+from copy import deepcopy
+
 import torch
 from accelerate import FullyShardedDataParallelPlugin
 from peft.utils.other import fsdp_auto_wrap_policy
@@ -76,6 +78,19 @@ def late_gradient(own_unit):
         model(ones(2), both=last).sum().backward()
 
 
+@first_of_two_ranks()
+def copied():
+    deepcopy(shard(nn.Linear(2, 2)))
+
+
+@first_of_two_ranks()
+def inferred_first():
+    model = FullyShardedDataParallel(nn.Linear(2, 2), device_id=CPU)
+    with torch.inference_mode():
+        model(ones(2))
+    model(ones(2))
+
+
 def absent_class(find):
     model = nn.Linear(2, 2)
     model._no_split_modules = ["LlamaDecoderLayer"]
@@ -90,6 +105,8 @@ def accelerates_policy(model):
 
 
 RAISED = {
+    "FSDP does not support deepcopy": copied,
+    "The `grad_fn` is needed": inferred_first,
     "Could not find the transformer layer class to": lambda: absent_class(
         fsdp_auto_wrap_policy
     ),
@@ -132,4 +149,13 @@ LOGS = {
     "ValueError: Parameter 'embed.weight' is shared with a parameter already managed by "
     "another FSDP group.": "Two modules share",
     "AssertionError: Expects tensor to be on the compute device cuda:0": "The model was moved",
+    "AssertionError: Expects `BACKWARD_PRE` state but got HandleTrainingState.FORWARD": (
+        "An earlier forward or backward"
+    ),
+    'File "torch/distributed/fsdp/_flat_param.py", line 9, in f\n'
+    "    assert x\n"
+    "AssertionError": "FSDP's hooks expect",
+    'File "torch/distributed/utils.py", line 9, in _p_assert\n'
+    "    raise AssertionError(s)\n"
+    "AssertionError: no": "FSDP's hooks expect",
 }

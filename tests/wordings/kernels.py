@@ -118,4 +118,8 @@ LOGS = {
     'File "train.py", line 9, in save_model\nRuntimeError: CUDA error: invalid argument': (
         "The call was given GPU memory"
     ),
+    "storage._share_cuda_()\nRuntimeError: CUDA error: invalid argument": "A tensor was sent",
+    "ValueError: Failed because float8 is only supported on SM89 or later.": (
+        "The card has no hardware"
+    ),
 }

@@ -2,6 +2,7 @@
 
 RAISED = {}
 ELSEWHERE = {
+    "it is a frame of Triton, which a CPU install lacks": ["triton/runtime/jit.py"],
     "it takes a GPU, or a kernel library that is not installed": [
         "triton.runtime.errors.OutOfResources: out of resource:",
         "RuntimeError: No valid triton configs. OutOfMemoryError:",
@@ -90,4 +91,13 @@ LOGS = {
     "RuntimeError: Triton >= 3.4.0 and < 3.7.1 on Hopper GPUs produces incorrect results": (
         "The library stops"
     ),
+    'File "triton/runtime/jit.py", line 9, in f\n'
+    "    g()\n"
+    "KeyError: torch.complex64": "The kernel got an argument",
+    'File "triton/runtime/autotuner.py", line 9, in f\n'
+    "    g()\n"
+    "AttributeError: 'NoneType' object has no attribute 'clone'": "The kernel got an argument",
+    'File "triton/compiler/compiler.py", line 9, in f\n'
+    "    g()\n"
+    "KeyError: 'cubin'": "This Triton is not",
 }
