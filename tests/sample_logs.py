@@ -77,6 +77,10 @@ QUOTED = (
     "--> 213 if param.grad.is_sparse:\n"
 )
 HEALTHY = [
+    "Epoch Training Loss Validation Loss\n1 0.5 0.4\nNaN count: 0",
+    "val_error: 0.2 precision: nan torch.float32 and torch.bfloat16 on cuda:0 and cpu",
+    "Epoch Training Loss Validation Loss Pearson\n1 0.512300 0.498100 nan",
+    "model: torch.bfloat16 on cuda:0, optimizer: torch.float32 on cpu",
     "step 3 loss 2.51 nan_count 0",
     "loss: nanoGPT baseline",
     "computing the loss\nchecking for nan",

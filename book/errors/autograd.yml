@@ -23,6 +23,9 @@ signs:
   function-output-written:
     says: a view that a custom function or a hook returned
     near: ['this view was created inside a custom function']
+  loss-wrote-its-input:
+    says: a failure in the backward of a cross entropy
+    near: ['cross_entropy\.py,line\d+,in backward']
   closure-in-decorated-step:
     says: a closure called from a decorated `step` that is not torch's own
     near: ['decorate_context((?!torch/optim/).){0,200},in step.{0,12}closure\(\)']
@@ -111,6 +114,13 @@ errors:
         test: See whether the failing line writes to the embedding's output, and whether the error goes
           with gradient checkpointing off.
         fix: Call `.clone()` on the embeddings before that line, or write `x = x + y` for `x += y`.
+      - says: A fused loss overwrites its logits. In float32 its `.float()` makes no copy, so it writes to
+          the output of the layer before.
+        source: https://github.com/NVIDIA/Megatron-LM/issues/6656
+        needs: [loss-wrote-its-input]
+        for: [function-output-written]
+        test: Run one step in bfloat16, or pass the loss `logits.clone()`.
+        fix: Keep that clone, which takes as much memory as the logits do.
       - says: An in-place op writes to the output of a custom function, which is a view. Tensor
           parallelism, fused losses and backward hooks all return such outputs.
         source: https://github.com/huggingface/transformers/pull/40162
@@ -123,6 +133,15 @@ errors:
         against: [leaf-written, function-output-written]
         test: Look for `*=`, `+=` or `inplace=True` on the failing line, and see where its tensor is from.
         fix: Write the line out of place, such as `q = q * scale`, or `clone()` the piece first.
+  resized-in-graph:
+    wordings: [cannot resize variables that require grad]
+    causes:
+      - says: Code resizes a tensor in place, and this one is part of the graph. PyTorch's
+          `context_parallel` does so to its buffers, which fails for embeddings.
+        source: https://github.com/NVIDIA-NeMo/Automodel/pull/2931
+        test: Print `requires_grad` of the tensor that `resize_` is called on.
+        fix: Slice or reshape it into a new tensor. `detach()` would silence the error and cut the
+          gradient.
   second-backward:
     wordings:
       - Trying to backward through the graph a second time

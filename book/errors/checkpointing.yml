@@ -62,20 +62,20 @@ errors:
           compare the two lists of ops.
         fix: Compile the checkpoint together with its block, or neither. Until backward has run, do not
           call `eval()`, switch adapters or change `requires_grad`.
+      - chapter: recompute-side-effects
+        for: [recomputed-count-doubled]
+        test: Look for a cache or flag that the checkpointed code sets on its first call.
       - chapter: swiglu-checkpoint-amp
         section: Quick fix
         says: A fused op, such as xformers' SwiGLU, starts the recomputation while autograd is switched
           off, so nothing is saved.
         fix: Pass `use_reentrant=True`, with an input that requires a gradient. In your own op, read the
           saved tensors before you switch autograd off.
-        for: [none-recomputed, xformers, custom-function]
+        for: [none-recomputed, xformers]
         test: Look for a count of 0 in recomputation, and run once without autocast. This cause gives
           0, and goes without autocast.
-      - chapter: recompute-side-effects
-        for: [recomputed-count-doubled]
-        test: Look for a cache or flag that the checkpointed code sets on its first call.
       - chapter: router-recompute-flip
-        needs: [experts, recomputed-count-drifted]
+        for: [experts, recomputed-count-drifted]
         unless: [none-recomputed, recomputed-count-doubled]
         test: Record the router's `topk` indices in forward and in recomputation, and compare them.
   saved-metadata:
@@ -173,6 +173,20 @@ errors:
           forward and in recomputation.
         fix: Pass the block what it needs as tensor arguments, and do not let it change them. Clear any
           shared state only after backward.
+  shared-keys-missing:
+    called: keys and values that an earlier layer should have shared
+    wordings: ['shared_kv_states[...] KeyError']
+    patterns: ['shared_layers\[((?!,line\d).){1,120}keyerror']
+    causes:
+      - says: Layers pass their keys and values on through a shared dictionary, and a wrapper around each
+          layer, such as FSDP or a checkpoint, gave it a copy.
+        source: https://github.com/Red-Hat-AI-Innovation-Team/mini_trainer/issues/94
+        test: Print the dictionary's `id` in each layer. Run one step without sharding or checkpointing.
+        fix: Upgrade transformers and the trainer, or wrap the layers that share as one unit.
+      - says: Patched attention stores them under another key than this version of transformers reads.
+        source: https://github.com/axolotl-ai-cloud/axolotl/pull/3701
+        test: Print the dictionary's keys, which may be layer numbers or layer types.
+        fix: Use the version of transformers that the patch was written for, or turn the patch off.
   side-effect:
     wordings: ['HOP: Unsafe side effect', Mutating a variable not in the current scope (SideEffects)]
     causes:

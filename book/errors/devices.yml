@@ -5,7 +5,7 @@ subject: Devices, dtypes and layouts
 signs:
   two-gpus:
     says: two different GPUs
-    near: ['(cuda|npu|xpu):\d{1,2}(and|,different from other tensors on|but device in use is)(cuda|npu|xpu):\d',
+    near: ['(cuda|npu|xpu):\d{1,2}(and|,different from other tensors on|but device in use is|vs\.?|!=|,?(but)?got)(cuda|npu|xpu):\d',
       'indexed tensor\((cuda|npu|xpu):\d']
   placed-by-map:
     says: a model placed by `device_map`
@@ -30,7 +30,7 @@ errors:
     patterns: ['expected (object of )?(device type|device|backend)(cuda|cpu)[:\d]{0,3}(and dtype[a-z]{3,8})?but got',
       'unhandled faketensor device propagation for',
       'input and (hidden|parameter) tensors are not at the same device']
-    causes:
+    causes: &misplaced
       - says: The optimizer's state is on another device, or has another dtype, than the weights. It was
           loaded or built before the model was moved or cast, or was offloaded and not brought back.
         needs: [optimizer]
@@ -68,10 +68,30 @@ errors:
         test: Print the device of each operand on the failing line, and find where the CPU one is made.
         fix: Make it with `device=x.device`, or register it with `register_buffer`.
       - says: A part of the batch, or a model, was never moved to the GPU. It may be a second model, a
-          loss with weights, or a layer that was added later or is kept in a plain list.
+          loss with weights, a layer that was added later or is kept in a plain list, or a part that was
+          offloaded and not brought back.
         test: Print the device of every tensor in the batch, and of every parameter of each model.
         fix: Write `x = x.to(device)` for each tensor. Move each model after you change it, and keep
           lists of layers in an `nn.ModuleList`.
+  devices-disagree:
+    broad: true
+    called: a check that found two devices to differ
+    # These causes would mislead after those errors' own.
+    yields_to: [fsdp-weights-elsewhere, saved-metadata]
+    wordings: ['RuntimeError: Device mismatch']
+    # Each reads only the start of an exception's message, or the `assert` just above it.
+    patterns:
+      # A GPU and then the CPU or another GPU, or the CPU and then a GPU.
+      - 'error:(?:(?<=runtimeerror:)|(?<=valueerror:)|(?<=assertionerror:)|(?<=typeerror:))
+        ((?!error:|traceback).){0,200}?(?:cuda|npu|xpu|mps)(?::|,index=)(\d).{0,30}?
+        (?:and|but|vs|!=|got|while|expected|found).{0,40}?(?:cpu(?!work|core|thread|offload)|(?:cuda|npu|xpu):(?!\2)\d)'
+      - 'error:(?:(?<=runtimeerror:)|(?<=valueerror:)|(?<=assertionerror:)|(?<=typeerror:))
+        ((?!error:|traceback).){0,200}?cpu.{0,30}?(?:and|but|vs|!=|got|while|expected|found).{0,40}?
+        (?:cuda|npu|xpu|mps)(?::\d|,index=)'
+      - 'error:(?:(?<=runtimeerror:)|(?<=valueerror:)|(?<=assertionerror:)|(?<=typeerror:))
+        ((?!error:|traceback).){0,120}?(devices? mismatch|on (the)?same device|on different devices)'
+      - 'assert[\w.(\[\]]{1,50}\.device==((?!,line\d|assert).){0,160}assertionerror'
+    causes: *misplaced
   moved-offloaded-model:
     wordings:
       - You can't move a model that has some modules offloaded to cpu or disk

@@ -50,41 +50,56 @@ errors:
       'query and (key|value) must have the same dtype',
       'expected mat_?[ab2] to be [a-z\d]{4,12} matrix got']
     causes:
-      - says: The input and the model are on different devices. A type with `cuda` in its name is on the
+      - &two-devices
+        says: The input and the model are on different devices. A type with `cuda` in its name is on the
           GPU.
         needs: [tensor-types-on-two-devices]
         test: Print the device of the input and of the layer's weight.
         fix: Write `x = x.to(device)`, and move the model after you add every layer. Keep lists of
           layers in an `nn.ModuleList`, or they will not move.
-      - says: The data is float64, as NumPy and pandas make it, and the model is not. Autocast never
+      - &float64
+        says: The data is float64, as NumPy and pandas make it, and the model is not. Autocast never
           casts float64.
         source: autocast
         section: What autocast does
         needs: [float64-operand]
         test: Print the dtype of each input and target in one batch.
         fix: Convert them with `.float()` in the dataset.
-      - says: Integers and floats are mixed up. Class labels must be `long`; inputs, and the targets of a
+      - &integers
+        says: Integers and floats are mixed up. Class labels must be `long`; inputs, and the targets of a
           regression, must be floats.
         needs: [integer-operand]
         test: Print the dtype of each input and target in one batch.
         fix: Call `.long()` on class labels, and `.float()` on the others.
-      - says: A quantized weight was used as a plain one, an input was cast to that weight's dtype, or an
+      - &bytes
+        says: A quantized weight was used as a plain one, an input was cast to that weight's dtype, or an
           image is still in bytes.
         needs: [byte-operand]
         test: See which operand is 8-bit. Look for `.weight` or `.to(weight.dtype)` on a quantized layer.
         fix: Leave that layer unquantized, with `llm_int8_skip_modules`. Convert images with
           `.float() / 255`.
-      - says: One setting asks for float16 and another for bfloat16. The model's dtype, the trainer's
+      - &two-halves
+        says: One setting asks for float16 and another for bfloat16. The model's dtype, the trainer's
           precision and a quantized layer's compute dtype must agree.
         source: https://github.com/unslothai/unsloth/pull/4005
         needs: [two-halves]
         test: Print `model.dtype`, the trainer's `fp16` and `bf16`, and any `bnb_4bit_compute_dtype`.
         fix: Use one of the two everywhere. Give `torch.autocast` its `dtype`, which is float16 by
           default on CUDA.
-      - says: A weight is stored in FP8, and this layer uses it with no cast or scale.
+      - &fp8
+        says: A weight is stored in FP8, and this layer uses it with no cast or scale.
         needs: [float8-operand]
         test: List the parameters whose dtype is FP8, and see whether this layer should be among them.
         fix: Keep this layer in bfloat16, or train from a checkpoint that is not quantized.
+      - &optimizer-state
+        says: The optimizer's state has another dtype than the gradients. It was loaded from a checkpoint
+          or built before the weights were cast.
+        needs: [optimizer]
+        for: [resumed]
+        test: Compare the dtypes of each parameter, its gradient and its entry in `optimizer.state`. See
+          whether a run that does not resume passes.
+        fix: Cast the model before you build the optimizer, and cast loaded state to the dtype that a
+          fresh run gives it.
       - says: The loss got a prediction and a target of different dtypes. Some releases of torch allow
           that in forward, and refuse it in backward.
         source: https://github.com/huggingface/diffusers/issues/851
@@ -93,7 +108,8 @@ errors:
         unless: [float64-operand, integer-operand]
         test: Print both dtypes where the loss is computed.
         fix: Cast both, as in `F.mse_loss(prediction.float(), target.float())`.
-      - says: Some weights are float32 and others are half precision, and no autocast covers the op.
+      - &mixed-weights
+        says: Some weights are float32 and others are half precision, and no autocast covers the op.
           Often adapters, norms or a new head stayed in float32.
         source: https://github.com/wochenlong/lora-scripts-next/issues/75
         unless: &not-precision [tensor-types-on-two-devices, float64-operand, integer-operand, byte-operand]
@@ -101,35 +117,58 @@ errors:
           line.
         fix: Run this call under `torch.autocast`, in evaluation and generation too. Or cast the input to
           the layer's dtype.
-      - says: The weights were converted to half precision, as DeepSpeed and FSDP do, but an input or a
-          tensor made in `forward` is still float32. Only autocast casts those.
+      - &float32-input
+        says: The weights were converted to half precision, as DeepSpeed and FSDP do, but an input, a
+          buffer or a tensor made in `forward` is still float32. Only autocast casts those.
         source: autocast
         section: What autocast does
         for: [sharding-frames]
         unless: *not-precision
         test: Print the dtype of each operand, and follow the float32 one back to where it was made.
         fix: Cast it to the model's dtype there, or make it with `dtype=x.dtype`.
-      - chapter: autocast-custom-function
-        section: Decorate both methods
-        says: A custom function's forward ran under autocast and its backward did not, so a
-          half-precision gradient met a float32 tensor.
-        fix: Decorate its `forward` with `torch.amp.custom_fwd(device_type="cuda")`, and its `backward`
-          with the matching `custom_bwd`.
-        for: [custom-function, in-backward]
-        against: [loss-dtype]
-        unless: *not-precision
-        test: Run one step in float32 without autocast. If that passes, and the traceback goes through
-          a custom function, print the dtypes of its saved tensors and of its incoming gradient.
-      - chapter: dtype-at-autocast-edge
+      - &uncast-kernel
+        chapter: dtype-at-autocast-edge
         section: Where the float32 comes from
         says: &float32-norm Under autocast, a norm or a rotary embedding returned float32, and autocast
-          does not cast the inputs of the kernel after it.
-        for: [attention-kernel]
+          does not cast the inputs of the kernel or custom op after it.
+        for: [attention-kernel, custom-function]
         against: [in-backward]
         unless: *not-precision
         test: Under autocast, print the dtype before and after the last norm ahead of the failing call.
         fix: Cast the kernel's inputs to autocast's dtype just before the call, and leave the weights in
           float32.
+      - &uncast-backward
+        chapter: autocast-custom-function
+        section: Decorate both methods
+        says: A custom function's forward ran under autocast and its backward did not, so a
+          half-precision gradient met a float32 tensor.
+        fix: Decorate its `forward` with `torch.amp.custom_fwd(device_type="cuda")`, and its `backward`
+          with the matching `custom_bwd`.
+        needs: [in-backward]
+        for: [custom-function]
+        against: [loss-dtype]
+        unless: *not-precision
+        test: Run one step in float32 without autocast. If that passes, and the traceback goes through
+          a custom function, print the dtypes of its saved tensors and of its incoming gradient.
+  dtypes-disagree:
+    broad: true
+    called: a check that found two dtypes to differ
+    # These causes would mislead after those errors' own.
+    yields_to: [fsdp-uneven-weights, fsdp-uneven-gradients, written-dtype, saved-metadata]
+    wordings: [Registering a parametrization may not change the dtype of the tensor]
+    # Each reads only the start of an exception's message, or the `assert` just above it.
+    patterns:
+      - 'error:(?:(?<=runtimeerror:)|(?<=valueerror:)|(?<=assertionerror:)|(?<=typeerror:))
+        ((?!error:|traceback).){0,200}?(torch\.|c10::|at::|got|dtype[:=]?)
+        (bfloat16|float16|float32|float64|float8|half|double|float(?![\di])|u?int\d\d?)((?!error:|traceback).){0,100}?
+        (torch\.|c10::|at::|got|dtype[:=]?|and|vs\.?|!=|expected)(?!\3)(b?float(16|32|64|8)|half|double|u?int\d)'
+      - 'error:(?:(?<=runtimeerror:)|(?<=valueerror:)|(?<=assertionerror:)|(?<=typeerror:))
+        ((?!error:|traceback).){0,120}?(dtypes? mismatch
+        |(same|mismatched|mismatching|different|incompatible)(dtype|data type)
+        |dtypes?(must|should|do not|does not|dont|doesnt)(match|be the same))'
+      - 'assert[\w.(\[\]]{1,50}\.dtype(==|in|is)((?!,line\d|assert).){0,160}assertionerror'
+    causes: [*two-devices, *float64, *integers, *bytes, *two-halves, *fp8, *optimizer-state,
+      *mixed-weights, *float32-input, *uncast-kernel, *uncast-backward]
   written-dtype:
     called: a write into a tensor of another dtype
     wordings:

@@ -114,6 +114,12 @@ errors:
           token that the code looks for.
         fix: Mend such samples, or filter them out of the dataset. Gather a sharded weight before you
           read it.
+      - says: A sample has more image or video tags than images, or the images were split into
+          microbatches differently from the text.
+        source: https://github.com/haon-chen/MoCa/issues/6
+        needs: [at-image-features]
+        test: For the failing batch, count each sample's tags, its images and the rows of its grid.
+        fix: Give each image one tag, filter out samples that differ, and split the images by sample.
       - says: A label or an id in the data is beyond the number of classes, tokens or steps in the
           config.
         test: Compare the size in the message with your config, and find the greatest id in the data.
@@ -122,6 +128,11 @@ errors:
           short sequence, or one rank's part of the whole.
         test: Print the tensor's shape, and see whether earlier batches passed.
         fix: Take the count from the tensor, as in `min(k, x.size(-1))`, or pass `drop_last=True`.
+      - says: The indices were computed for another tensor, such as before padding, truncation, packing
+          or a split between ranks.
+        for: [packed-batch, split-sequence]
+        test: Print the indices' range and the tensor's shape, and follow both back to where they agreed.
+        fix: Compute the indices from the tensor that they index, after it has its final length.
   padding-index:
     wordings:
       - Padding_idx must be within num_embeddings

@@ -9,6 +9,9 @@ signs:
   channels-last-input:
     says: an input whose last dimension has the expected channels
     near: ['expected input\[[\d,]{1,30},(\d{1,4})\]to have\1channels']
+  at-weight:
+    says: a weight's shape on the failing line
+    near: ['(weight|param)\.(shape|size\(|transpose\(|t\()((?!,line\d).){0,100}error:']
   several-losses:
     says: a tensor of 2 to 8 elements
     near: ['tensor with[2-8]elements cannot']
@@ -113,7 +116,7 @@ errors:
           `squeeze(0)`.
         fix: Name the dimension, as in `squeeze(-1)`, or pass `drop_last=True`.
       - says: The data has a dimension more or less than the model expects. A tokenizer or processor
-          added its own batch dimension to each sample, or images lack one for channels.
+          added its own batch dimension, images lack one for channels, or packing removed one.
         test: Print the shape of every tensor in one batch, and compare it with the model's
           documentation.
         fix: Return each sample from the dataset without a batch dimension, and with its channels.
@@ -122,9 +125,23 @@ errors:
         test: Print the type and shape of the layer's output before the `[0]`.
         fix: Index the output only if it is a tuple, or use the version that the calling code was
           written for.
+      - says: The position ids have 3 or 4 rows ahead of the batch, as in vision-language models, and this
+          code expects none, or the reverse.
+        source: https://github.com/modelscope/ms-swift/issues/8468
+        needs: [at-position-ids]
+        test: Print `position_ids.shape` on the failing line. Run once without packing and sequence
+          parallelism.
+        fix: Upgrade the trainer to a release that supports this model, or leave those options off.
+      - says: ZeRO-3 or FSDP keeps a weight flat or empty outside its module's forward, and this code read
+          it there.
+        needs: [at-weight]
+        for: [fsdp]
+        test: See whether the tensor on the failing line is a parameter, and print its shape.
+        fix: Read it inside `deepspeed.zero.GatheredParameters` or `FSDP.summon_full_params`, on every
+          rank.
       - says: The batch is packed, so it has one dimension of tokens where this code expects a batch and
           a length.
-        needs: [packed-batch, packing-trainer, nested-tensor]
+        needs: [packed-batch, nested-tensor]
         test: Print the tensor's shape, and run once with packing off.
         fix: Add a batch dimension of 1 for this code, or unpack the batch before it.
   scalar-for-tensor:

@@ -16,6 +16,7 @@ signs:
       - 'allocated memory (?P<allocated>[\d.]+[a-z])[a-z]{1,4} is allocated by pytorch'
       - ';(?P<allocated>[\d.]+[a-z])[a-z]{1,4} already allocated'
       - 'and (?P<unused>[\d.]+[a-z])[a-z]{1,4} is reserved by pytorch but'
+      - 'this process has (?P<own>[\d.]+[a-z])[a-z]{1,4} memory in use'
       - ';(?P<unused>[\d.]+[a-z])[a-z]{1,4} cached'
       - ';(?P<reserved>[\d.]+[a-z])[a-z]{1,4} reserved in total'
     when: ['2 * request > capacity']
@@ -37,6 +38,10 @@ signs:
     says: most of the card held outside this process's PyTorch
     numbers: *card
     when: ['2 * (free + allocated + unused) < capacity', '2 * (free + reserved) < capacity']
+  all-this-process:
+    says: under 1 GiB of the card held by other processes
+    numbers: *card
+    when: ['capacity - free - own < 1073741824']
   in-pieces:
     says: over a tenth of the card reserved but unused, which would be enough for the request
     numbers: *card
@@ -56,6 +61,18 @@ signs:
     says: a failure after many steps
     near: ['\|([1-9]\d{2,8})/(?!\1\[)\d+\[', '(step|iter|iteration)(?<!max_iter)[:=]?[1-9]\d{2}',
       'epoch(?<!_epoch)[:=]?([2-9]|[1-9]\d)(?![\d.])']
+  restoring:
+    says: a failure while a checkpoint was loaded
+    near: [',in _?load_(checkpoint|state|optimizer|from_checkpoint|fsdp_optimizer)((?!,in forward).){0,2500}out of memory']
+  setting-up:
+    says: a failure while the model was set up
+    near: [',in (__init__|setup|init_model)((?!,in(forward|backward|train|fit|step)|traceback).){0,1500}out of memory']
+  worker-killed-outright:
+    says: a worker that was killed, as when main memory runs out
+    near: ['killed by signal:<?killed']
+  ray-killed:
+    says: a task that Ray killed, and not a loader's worker
+    near: ['killed due to (the node running low on memory|memory pressure)']
   rollout:
     says: an inference engine
     log: ['vllm(?![_a-z]{0,20}[:=](false|none))', sglang]
@@ -97,7 +114,7 @@ errors:
           evaluation, or attention's scores or mask.
         needs: [huge-request, large-request, logits-or-loss, attention-scores]
         against: [in-pieces]
-        unless: [gathering-logits, loading, small-request]
+        unless: [gathering-logits, loading, small-request, restoring]
         test: Work out the size of the tensor that the last frame makes, and compare it with the request.
           Logits take tokens × vocabulary × 2 or 4 bytes, and attention grows with the length squared.
         fix: Compute the loss in chunks or with a fused head, use `scaled_dot_product_attention`, or
@@ -107,6 +124,7 @@ errors:
         says: Something else holds much of the card, such as an old run, another rank or an inference engine.
         needs: [held-elsewhere]
         for: [mostly-elsewhere]
+        against: [all-this-process]
         test: Look at `nvidia-smi` while the run starts, and count the processes on each card.
         fix: Stop the other process. If your own ranks all appear on GPU 0, call
           `torch.cuda.set_device(local_rank)` first in each, and pass `map_location="cpu"` to `torch.load`.
@@ -118,11 +136,27 @@ errors:
         test: Evaluate a tenth of the set. With kept logits, the peak falls with it.
         fix: Evaluate in small batches under `torch.no_grad()`, and reduce the logits with
           `preprocess_logits_for_metrics`.
+      - says: Resuming holds two copies of the weights or the optimizer's state on the card, the new one
+          and the loaded one.
+        source: https://github.com/NVIDIA-NeMo/Megatron-Bridge/pull/4936
+        needs: [restoring, resumed]
+        unless: [late-failure, after-a-step, evaluating]
+        test: See whether the same run fits from scratch. Print `torch.cuda.memory_allocated()` before and
+          after the load.
+        fix: Load with `map_location="cpu"`, and delete the loaded dictionary before the first step. If a
+          library does the loading, upgrade it.
+      - says: An earlier model, such as a reference, a trial or a temporary copy, is still on the card.
+          A reference cycle can keep it even after `del`.
+        needs: [setting-up]
+        for: [card-full]
+        test: Print `torch.cuda.memory_allocated()` before the model is built, and again after
+          `gc.collect()`.
+        fix: Delete the earlier model and its optimizer, and call `gc.collect()` before you build the next.
       - chapter: oom-at-the-peak
         section: The weights
         says: The weights do not fit, or a second copy of them is made on the card while they are loaded,
           cast or gathered for saving.
-        needs: [loading, saving]
+        needs: [loading, saving, restoring, setting-up]
         test: Multiply the number of weights by their size in bytes, and compare that with the card.
         fix: Load in bfloat16 and with `map_location="cpu"`, or shard the model over several cards, and
           save and load it in shards.
@@ -156,14 +190,15 @@ errors:
         says: The card is full at the step's peak, because the batch is too large or this one is longer
           than the others.
         for: [card-full]
-        against: [evaluating, loading, optimizer, huge-request, mostly-elsewhere]
+        against: [evaluating, loading, restoring, setting-up, optimizer, huge-request, mostly-elsewhere]
         unless: [gathering-logits]
         test: Log each batch's shape, and `torch.cuda.memory_allocated()` between steps. With this
           cause the memory is level, and a smaller or shorter batch fits.
         fix: Run the batch in smaller parts and add up their gradients, and limit the tokens in each part.
       - chapter: memory-grows-each-step
         section: Quick fix
-        says: Memory grows on every step, because a total, a list, a cache or a hook keeps tensors or graphs.
+        says: Memory grows on every step or microbatch, because a total, a list, a cache or a hook keeps
+          tensors or graphs.
         for: [late-failure]
         against: [mostly-elsewhere]
         unless: [gathering-logits, loading, first-step, huge-request]
@@ -173,9 +208,10 @@ errors:
       - chapter: selective-checkpoint-oom
         section: Quick fix
         says: The activations, on top of the weights and the optimizer's state, do not fit, even in a small
-          batch.
+          batch. Checkpointing, sharding or offloading may not be taking effect.
         for: [first-step, card-full]
-        against: [evaluating, generating, loading, optimizer, huge-request, mostly-elsewhere]
+        against: [evaluating, generating, loading, restoring, setting-up, optimizer, huge-request,
+          mostly-elsewhere]
         unless: [gathering-logits]
         test: Print `torch.cuda.max_memory_allocated()` after each step, with a batch of one. With this
           cause it stops growing after step 2, and falls with the length.
@@ -185,6 +221,7 @@ errors:
     called: an allocation in main memory that failed
     wordings: ["DefaultCPUAllocator: can't allocate memory", 'DefaultCPUAllocator: not enough memory']
     patterns: ['memoryerror(?<!outofmemoryerror)(?<!exceptmemoryerror)(:|$)',
+      ',line\d+,in((?!,line\d|error:|except|raise).){1,250}memoryerror(?<!outofmemoryerror)',
       'oserror:(\[errno12\])?cannot allocate memory', 'std::bad_alloc']
     causes:
       - chapter: oom-at-the-peak
@@ -194,6 +231,14 @@ errors:
         needs: [evaluating, gathering-logits]
         test: Evaluate a tenth of the set. With kept logits, the request falls with it.
         fix: Keep only the predicted ids, with `preprocess_logits_for_metrics`.
+      - &copied-to-the-host
+        says: Offloaded weights or optimizer state, or the copy that a save makes, filled main
+          memory.
+        source: https://github.com/deepspeedai/DeepSpeed/issues/4239
+        needs: [host-offload, saving]
+        test: Watch `free -g` during the first step and during a save. Offloaded AdamW takes 16 bytes for
+          each weight, and more with pinned memory.
+        fix: Ask for more main memory, offload less, and save in shards.
       - chapter: oom-at-the-peak
         section: One huge tensor
         says: One tensor or array is too large for main memory.
@@ -230,9 +275,15 @@ errors:
         says: The loader's workers filled main memory. Each holds its own batches, and may end up with its
           own copy of the dataset.
         source: https://github.com/pytorch/pytorch/issues/2052
+        for: [worker-killed-outright]
         test: Run with `num_workers=0`, and look for the out-of-memory killer in `dmesg`.
         fix: Use fewer workers and a lower `prefetch_factor`, and keep the dataset's index in a NumPy or
           Arrow array.
+      - <<: *growing-on-the-host
+        says: The main process fills main memory, because a total, a list or a cache keeps tensors or
+          graphs. The worker was only the one that got killed.
+        needs: [worker-killed-outright]
+        for: []
       - says: The loader's workers ran out of shared memory, of which a container has little by default.
         source: https://github.com/pytorch/pytorch/issues/108861
         for: [bus-error]
@@ -250,15 +301,13 @@ errors:
     wordings: ['Signal 9 (SIGKILL) received by PID']
     patterns: ['exitcode:-9(?!\d)', 'return code=-9(?!\d)', 'oom[-_]kill event', 'terminated with signal sigkill',
       'died with<signals\.sigkill', 'exited on signal 9', 'task\d+:(killed|out of memory)',
-      'killed due to (the node running low on memory|memory pressure)', '<killed>']
+      'killed due to (the node running low on memory|memory pressure)', '<killed>',
+      'reason:oomkilled']
     causes:
       - *loading-on-the-host
-      - says: Offloaded weights or optimizer state, or a full state dict gathered for saving, filled main
-          memory.
-        source: https://github.com/deepspeedai/DeepSpeed/issues/4239
-        needs: [host-offload, saving, deepspeed-stopped-ranks]
-        test: Watch `free -g` during the first step and during a save. Offloaded AdamW takes 16 bytes for
-          each weight, and more with pinned memory.
-        fix: Ask for more main memory, offload less, and save in shards.
       - *growing-on-the-host
-      - *workers-memory
+      - <<: *workers-memory
+        against: [ray-killed]
+      - <<: *copied-to-the-host
+        needs: []
+        for: [host-offload, saving, deepspeed-stopped-ranks]

@@ -52,6 +52,9 @@ signs:
   ctc-loss-used:
     says: a CTC loss
     log: ['ctc_?loss', 'loss_ctc', forctc]
+  nan-in-running-state:
+    says: a NaN in a moving average
+    near: ['(ema(?<!schema)|running_(mean|var))(weights|model)?(contains?|has|have|is)<nan>']
   image-autoencoder:
     says: an image autoencoder or its latents
     log: [autoencoderkl, 'cach(e_|ing)latents', sdxl]
@@ -68,6 +71,11 @@ errors:
       - 'non-?finite (training)?loss(?!_)'
       - 'unexpected result <(nan|inf)>(?!.{0,50}grad)'
       - 'loss:0(\.0)?,(grad_norm:<nan>|learning_rate:0\.0,)'
+      # Tables: YOLO's rows, and a notebook's, if its only columns are losses or the NaN follows no loss.
+      - '/[\d.]{3,14}g[\d.]{0,30}<nan>(<nan>|[\d.]{3,40}:)'
+      - '(step|epoch)\|?train(ing)?_?loss(\|?val(id|idation)?_?loss)?(\|?time)?[|:-]{0,80}\d([\d.:|]|no log){0,600}<nan>
+        (?!count|iter|check|[:=])'
+      - 'training loss validation loss.{0,600}?(no log|0\.000000)<nan>'
     # Of two causes with as many signs, the earlier is shown first. So those that need a sign come early.
     causes:
       - says: The autoencoder overflows in float16, as SDXL's does, so the latents are NaN.
@@ -153,12 +161,14 @@ errors:
       - &masks
         chapter: nan-through-masks
         section: Mechanism
-        says: A logarithm, square root or division met a zero, or a softmax met a wholly masked row.
-          Masking the result afterwards does not keep the NaN out of the gradients.
+        says: A logarithm, square root or division met a zero, as in a mean over a batch with no counted
+          labels, or a softmax met a wholly masked row. Masking the result does not keep the NaN out of
+          the gradients.
         for: [nan-first-in-backward, undefined-op]
         against: [fused-backward-named, loss-backward-named]
         test: Run it in float32 under `badgrad watch --trace`, which names the op.
-        fix: Mask or clamp the input of that op, and not only its output.
+        fix: Mask or clamp the input of that op, and not only its output. Drop samples with no counted
+          labels, or divide by `count.clamp(min=1)`.
       - &unfilled
         chapter: meta-init-buffers
         section: Mechanism
@@ -169,7 +179,8 @@ errors:
         test: Before the first step, print `abs().max()` of every parameter and buffer, on every rank.
         fix: Initialise whatever the checkpoint lacks after loading, such as a new head or `inv_freq`.
       - &fused-kernel
-        says: A fused kernel, most often attention's backward, returns NaN for some shapes or masks.
+        says: A fused kernel, most often the backward of attention or linear attention, overflows inside,
+          or returns NaN for some shapes, padding or GPUs.
         source: https://github.com/pytorch/pytorch/issues/196678
         for: [nan-first-in-backward, fused-backward-named]
         against: [loss-backward-named]
@@ -231,9 +242,20 @@ errors:
     called: a NaN that a logger or a check found
     kind: symptom
     wordings: [NaN or Inf found in input tensor]
-    patterns: ['<nan>(?<!no <nan>)(values?)?(detected|encountered)(?!(in)?(the)?(latents|grad|loss|train))']
+    patterns:
+      - '<nan>(?<!no <nan>)(values?)?(detected|encountered)(?!(in)?(the)?(latents|grad|loss|train))'
+      - 'contain((?<=emacontain)|(?<=weightscontain)|(?<=parameterscontain)|(?<=logitscontain))s?<nan>'
     recovery: ['loss[:=]?(0\.0{0,6}[1-9]|[1-9]\d{0,8}\.\d)']
-    causes: [*overflow, *diverged, *masks]
+    causes:
+      - &poisoned
+        says: A moving average, such as an EMA of the weights or BatchNorm's statistics, took in one NaN
+          and keeps it, even though training recovered.
+        needs: [nan-in-running-state]
+        test: Check `isfinite()` on the live weights, the buffers and the average, each on its own.
+        fix: Restart from a save before the NaN, and update the average only from finite values.
+      - *overflow
+      - *diverged
+      - *masks
   zero-loss:
     called: a loss and a gradient of exactly 0
     kind: symptom
@@ -263,7 +285,6 @@ errors:
         fix: Restart from a save before that step, with a lower learning rate and gradient clipping. If
           the NaN returns, `badgrad watch --trace` names the op that makes it.
       - *overflow
-      - *ratio
       - *masks
       - *unfilled
   nan-in-distribution:
@@ -284,6 +305,25 @@ errors:
         test: Print the smallest deviation. This cause gives a number that is 0 or negative, and not NaN.
         fix: Learn its logarithm and take `exp`, or use `softplus` plus a small constant.
       - *overflow
+  nan-raised:
+    broad: true
+    kind: symptom
+    called: a check that found a NaN or an infinite value
+    yields_to: [nan-in-latents]
+    wordings: [cannot convert float NaN to integer]
+    patterns:
+      - '(runtimeerror|valueerror|assertionerror|pointerror|exception):((?!error:|traceback|loss[:=]|\|).){0,120}?
+        (<nan>(?<!/<nan>)(?!iterations|count)|<inf>/<nan>|non-?finite|not finite)'
+      - 'assert((?!,line\d|assert).){0,80}is(nan|inf|finite)\(((?!,line\d|assert).){0,160}assertionerror'
+    causes:
+      - *poisoned
+      - <<: *ruined
+        says: Training diverged, or an earlier step had a NaN gradient, and this check only noticed it.
+      - *overflow
+      - <<: *bad-input
+        says: An input holds a NaN or an inf, or a division, logarithm or square root met a zero, as in a
+          mean over no labels or a deviation of one value.
+      - *fused-kernel
   negative-deviation:
     wordings: [normal expects all elements of std >= 0.0]
     causes: [*ruined, *negative-std, *bad-input]

@@ -22,6 +22,12 @@ signs:
     when: ['a == 2 * b and b > 1', 'a == 4 * b and b > 1', 'a == 8 * b and b > 1',
       'a == 16 * b and b > 1', 'b == 2 * a and a > 1', 'b == 4 * a and a > 1', 'b == 8 * a and a > 1',
       'b == 16 * a and a > 1']
+  size-not-multiple:
+    says: sizes of which neither is 2, 4, 8 or 16 times the other
+    numbers: *two-sizes
+    when: ['a < 2 * b and b < 2 * a', 'a > 2 * b and a < 4 * b', 'a > 4 * b and a < 8 * b',
+      'a > 8 * b and a < 16 * b', 'a > 16 * b', 'b > 2 * a and b < 4 * a', 'b > 4 * a and b < 8 * a',
+      'b > 8 * a and b < 16 * a', 'b > 16 * a']
   size-off-by-one:
     says: sizes that differ by one
     numbers: *two-sizes
@@ -55,8 +61,16 @@ signs:
       - 'except in dimension\d\.got(?P<a>\d+)and(?P<b>\d+)'
     when: ['a < b + 5 and b < a + 5 and a > 4 and b > 4']
   one-long-row:
-    says: a shape with one long row, as a packed batch has
-    near: ['shape\[(1,\d{4,6}|\d{4,6},1)[\d,-]{0,40}\]is invalid', 'sum exactly to1\(']
+    says: a shape with one long row
+    # Not a usual fixed length, which is only a batch of one.
+    near: ['shape\[(?!(1,)?(1024|2048|4096|8192|16384|32768)[,\]])(1,\d{4,6}|\d{4,6},1(?!\d))[\d,-]{0,40}\]is invalid',
+      'sum exactly to1\(']
+  scalar-output:
+    says: a write into a single number
+    near: ['output with shape\[\]doesnt match']
+  grey-output:
+    says: an image with one channel where three are expected
+    near: ['output with shape\[1,\d+,\d+\]doesnt match the broadcast shape\[3,']
   grouping-view:
     says: a reshape into groups of fewer than 100
     near: ['shape\[-1,\d{1,2}(,\d{1,5}){0,4}\]is invalid']
@@ -69,7 +83,7 @@ signs:
   # Where it failed.
   at-rotary:
     says: a failure at the rotary embedding or its positions
-    near: ['(apply_rotary|rotate_half|rotary_emb|rope_utils|freqs_cis|inv_freq|get_rope_index).{0,260}error:']
+    near: ['(apply_rotary|rotate_half|rotary_emb|rope_utils|freqs_cis|inv_freq).{0,260}error:']
   at-attention:
     says: a failure in attention
     near: ['(scaled_dot_product|attn_weights|attn_output|attention_scores|causal_mask|attn_mask).{0,220}error:',
@@ -90,7 +104,21 @@ signs:
     near: ['(cache_utils\.py|past_key|layer_past|key_cache|kv_cache).{0,200}error:']
   at-image-features:
     says: a failure where images meet the text
-    near: ['(image_embeds|image_features|image_mask|vit_embeds|pixel_values|grid_thw|video_embeds).{0,200}error:']
+    near: ['(image_embeds|image_features|image_mask|vit_embeds|pixel_values|grid_thw|video_embeds).{0,200}error:',
+      'in get_rope_index.{0,260}error:']
+  at-position-ids:
+    says: position ids on the failing line
+    near: ['position_ids((?!,line\d).){0,120}error:']
+  in-language-model:
+    says: a call through a language model
+    near: ['modeling_(llama|qwen|gemma|mi[sx]tral|gpt|phi|glm|deepseek|bert|t5)']
+  in-patched-model:
+    says: a failure in a patched or remote copy of a model's code
+    near: ['(monkey_?patch|transformers_modules/|unsloth_compiled_cache/|unsloth/models/|liger_kernel/transformers/)
+      ((?!,line\d).){0,160},line\d((?!,line\d).){0,300}error:']
+  in-pipeline:
+    says: a pipeline's schedule
+    near: [forward_backward_pipelining, distributed/pipelining/, deepspeed/runtime/pipe/]
   at-lora-merge:
     says: a merge of adapters
     near: [merge_and_unload, merge_adapter]
@@ -107,15 +135,13 @@ signs:
   splitting-trainer:
     says: a library that can split a tensor between ranks
     near: ['megatron/', 'torchtitan/', 'transformer_engine/', 'nemo_(rl|automodel)/', 'colossalai/',
-      'veomni/', 'nanotron/', 'distributed/_?tensor/']
+      'veomni/', 'nanotron/', 'verl/', 'swift/', 'slime/', 'areal/', 'openrlhf/', 'axolotl/',
+      'distributed/_?tensor/']
   packed-batch:
     says: packed (unpadded) sequences
     log: ['(packing|remove_padding|padding_free|pack_sequences)[.:=]{1,60}true']
     near: ['cu_seqlens(?![a-z_]{0,10}[:=]none)', _rmpad, 'unpad_input', '_packed_sequences', '_thd[(,]',
       '_packed_seqs', 'pack_input_ids', 'no_padding_2_padding']
-  packing-trainer:
-    says: a library that often packs its batches
-    near: ['verl/', 'megatron/', 'openrlhf/', 'nemo_rl/', 'slime/', 'areal/', 'swift/', 'axolotl/']
   nested-tensor:
     says: a nested (jagged) tensor
     near: ['torch/nested/', 'nestedtensor(?!\(tensors?,mask)', '[\[(]\d{1,5},(\d{1,5},)?j\d{1,6}[,)\]]']

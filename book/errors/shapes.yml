@@ -18,6 +18,15 @@ errors:
     patterns: ['the size of tensor a\(\d+\)must match', 'operands do not broadcast with remapped shapes',
       'error:attention weights should be of size', 'indexing tensors could not be broadcast together']
     causes:
+      - &empty
+        says: One tensor is empty. A mask selected nothing, a sample or an expert has no tokens, or a
+          sequence is too short to give every rank a part.
+        needs: [size-zero]
+        for: [at-token-loss, packed-batch, split-sequence, experts]
+        test: Print the length of each sample in the failing batch, how many elements each mask keeps,
+          and how many tokens each rank and expert gets.
+        fix: Filter out such samples, or pad them to a minimum length. Where a rank can get no tokens,
+          let it go on with an empty tensor, so that it still joins every collective.
       - &emptied-weight
         says: ZeRO-3 or FSDP keeps a weight empty outside its module's forward, and this code read it
           there, as a merge of adapters, a moving average or a fused loss does.
@@ -29,13 +38,16 @@ errors:
         fix: Read it inside `deepspeed.zero.GatheredParameters(weights)` or
           `FSDP.summon_full_params(model)`, on every rank. Merge adapters in a separate script, with no
           sharding.
-      - says: One tensor is empty. A mask selected nothing, an answer or a sample has no tokens, or a
-          sequence is too short to give every rank a part.
-        needs: [size-zero]
-        for: [at-token-loss, packed-batch, split-sequence]
-        test: Print the length of each sample in the failing batch, and how many elements each mask
-          keeps.
-        fix: Filter out such samples, or pad them to a minimum length.
+      - says: A loss or a scale has a dimension, often of size 1, and is added or copied in place to a
+          tensor that has none.
+        source: https://github.com/huggingface/transformers/pull/33651
+        needs: [scalar-output]
+        test: Print the shape of the loss, and of the count that divides it. Both should be empty.
+        fix: Reduce it to one number, with `.mean()` for a loss or `.sum()` for a count.
+      - says: An image is grey, and is normalised with the three means of a colour image.
+        needs: [grey-output]
+        test: Print the shape of each image as it is loaded.
+        fix: Call `image.convert("RGB")` as you load it, or normalise with one mean and one deviation.
       - says: The optimizer's state belongs to other weights. It was saved or built before the weights
           changed in shape, order or number.
         needs: [optimizer]
@@ -59,14 +71,16 @@ errors:
         test: Compare the two numbers with `len(tokenizer)` and each model's `config.vocab_size`.
         fix: If the extra rows are only padding, cut both sets of logits to the smaller size. If the two
           tokenizers give a word different ids, no resizing helps, so use models that share a tokenizer.
-      - says: The input is longer, or the image larger, than the model's table of positions.
+      - says: The input is longer than the model's table of positions, or the image has another size
+          than the table was made for.
         needs: [at-position-table]
         unless: [at-rotary]
-        test: See whether the smaller number is the model's limit, such as 77 or 512 tokens, or the
+        test: See whether either number is the model's limit, such as 77 or 512 tokens, or the
           patches of the image size that it was trained on.
         fix: Tokenize with `truncation=True` and `max_length` at that limit, which drops the rest of the
           text. Resize images to the model's size, or interpolate the table.
-      - says: The position ids have another layout than this model expects. Vision-language models take 3
+      - &position-rows
+        says: The position ids have another layout than this model expects. Vision-language models take 3
           or 4 rows of them ahead of the batch, and the number changes between versions.
         source: https://github.com/verl-project/verl/pull/5689
         needs: [three-axis-positions]
@@ -95,18 +109,19 @@ errors:
         says: The image's height or width is not a multiple of the network's total stride. Downsampling
           rounds it, so an upsampled map no longer fits its skip connection or its target.
         needs: [rounded-sizes]
-        unless: [at-attention, at-rotary, at-cache, at-token-loss]
+        unless: [at-attention, at-rotary, at-cache, at-token-loss, in-language-model]
         test: Run one batch whose height and width are multiples of 64.
         fix: Resize or pad the inputs to such a multiple, or upsample with `size=skip.shape[2:]`.
       - &image-placeholders
         says: The text has another number of image placeholders than the images have features. Truncation
-          cut some off, or a sample has more or fewer image tags than images.
+          cut some off, a sample has more or fewer image tags than images, or the ids and their masks
+          were padded differently.
         source: https://github.com/QwenLM/Qwen3-VL/issues/556
         needs: [at-image-features]
         test: For the failing sample, count the image tokens in `input_ids`, and compare its length with
           the maximum length.
         fix: Raise the maximum length or shrink the images. Give each image one tag, and use the model's
-          own processor.
+          own processor. Pad the ids, masks and token types on the same side.
       - says: The rotary tables do not cover the same positions or width as the query. The position ids
           were made for another length, the code assumes another head size, or an earlier `output[0]`
           dropped the batch dimension.
@@ -120,7 +135,7 @@ errors:
         says: One tensor is this rank's part under tensor, sequence or context parallelism, and the
           other, such as a mask, the labels or a buffer, has the full size.
         source: https://github.com/modelscope/mcore-bridge/issues/178
-        needs: [split-sequence, splitting-trainer]
+        needs: [split-sequence]
         for: [size-multiple]
         test: See whether the ratio of the sizes is one of your parallel degrees. Run once with that
           degree at 1.
@@ -130,7 +145,7 @@ errors:
         says: The batch is packed into one row without padding, but this code expects padded rows, or
           pads the packed lengths differently.
         source: https://github.com/NVIDIA-NeMo/RL/pull/2182
-        needs: [packed-batch, one-long-row, packing-trainer]
+        needs: [packed-batch, one-long-row]
         test: See whether one size is the batch's total of tokens. Run once with packing off (`packing`,
           `padding_free` or `use_remove_padding`).
         fix: Pack the labels, masks and positions together with the tokens, with the same padding, and
@@ -152,15 +167,35 @@ errors:
           once with `attn_implementation="eager"`.
         fix: Extend the mask wherever the sequence is extended. If the model's code is patched or remote,
           use the version of transformers that it was written for.
-      - says: Logits, labels and masks have different lengths. One of them was padded, truncated or
-          sliced alone, or the model added tokens, as prompt tuning and images do.
+      - &perhaps-local
+        <<: *local-and-global
+        # A library's presence is weak evidence, so this comes after the causes with better.
+        needs: [splitting-trainer]
+        unless: [split-sequence, size-not-multiple, size-zero]
+      - &fixed-stage
+        says: The pipeline's buffers keep one shape, from the config or the first microbatch, and this
+          microbatch has another.
+        needs: [in-pipeline]
+        unless: [size-zero]
+        test: Pad every microbatch to one length and one batch size. This cause then goes away.
+        fix: Keep that padding, or let the stages exchange shapes, as Megatron's `variable_seq_lengths`
+          does.
+      - &other-version
+        says: Patched or remote model code was written for another version of transformers, or another
+          variant of the model, whose masks, caches or outputs have other shapes.
+        needs: [in-patched-model]
+        test: Run one step with the stock model, without the patch or `trust_remote_code`.
+        fix: Install the version of transformers that this code pins, or upgrade the code.
+      - says: Logits, labels and masks have different lengths. One alone was padded, truncated, shifted,
+          packed or split between ranks, or the model added tokens, as prompt tuning and images do.
         source: https://github.com/huggingface/trl/issues/3812
         for: [at-token-loss]
         against: [batch-sized, diffusion-model]
         test: Print each one's shape for the failing batch. See whether the difference is your number of
-          virtual or image tokens, or whether one size is a maximum length that you set.
-        fix: Pad and truncate all per-token tensors together. Where the model adds tokens, pad the labels
-          with -100 and extend the masks to match.
+          virtual or image tokens, or whether one size is a maximum length that you set. Run once
+          without packing and sequence parallelism.
+        fix: Pad, truncate, pack and split all per-token tensors together. Where the model adds tokens,
+          pad the labels with -100 and extend the masks to match.
       - &other-batch
         says: The two tensors hold different numbers of samples. The last batch is short and the code
           assumes a full one, or only one tensor was repeated, chunked or split between GPUs.
@@ -201,6 +236,7 @@ errors:
           model's dtype.
       - *emptied-weight
       - *local-and-global
+      - *perhaps-local
       - says: The layer was built for another width than it receives. The config does not fit the
           weights, or an encoder, adapter or head comes from a model of another size.
         test: The two inner numbers are the input's width and the layer's `in_features`. Find each in the
@@ -225,6 +261,7 @@ errors:
       - don't multiply up to the size of dim
     patterns: ['shape mismatch,cant divide axis of length\d', 'error:shape mismatch,\d+!=\d']
     causes:
+      - *empty
       - *emptied-weight
       - says: The logits are reshaped by a vocabulary size that is not the width of the head. The
           embedding was resized or padded, or the head is split between ranks.
@@ -260,6 +297,9 @@ errors:
           sizes in the config.
         fix: Read `head_dim`, `num_key_value_heads` and the other sizes from the checkpoint's own config,
           or from the weight's shape.
+      - *perhaps-local
+      - *fixed-stage
+      - *other-version
       - says: The reshape assumes a batch size or a length that this batch does not have. The last batch
           is short, or the batch was packed, repeated or split between GPUs.
         source: https://github.com/hpcaitech/Open-Sora/issues/439
@@ -275,6 +315,7 @@ errors:
     called: tensors that cannot be joined
     wordings:
       - Sizes of tensors must match except in dimension
+    patterns: ['input tensor at index\d+has invalid shape']
     causes:
       - says: With an iterable dataset, accelerate loads every rank's batch in one process and joins
           them. That fails if each is padded to its own length.
@@ -299,6 +340,8 @@ errors:
       - *rounded-image
       - *packed-and-padded
       - *local-and-global
+      - *perhaps-local
+      - *other-version
       - says: Batches or samples were each padded to their own length, and are now joined, as chosen and
           rejected answers or the outputs of microbatches are.
         against: [diffusion-model]
@@ -350,11 +393,8 @@ errors:
   sizes-disagree:
     broad: true
     called: a check that found two shapes, lengths or counts to differ
-    # The exact errors whose words these patterns match too.
-    yields_to: [shape-mismatch, matmul-shapes, invalid-view, cat-shapes, wrong-channels, wrong-image-size,
-      wrong-rank, target-shape, class-target-shape, loss-not-scalar, ragged-batch, image-tokens,
-      state-sizes, sharded-weight, ranks-disagree, collective-buffers, expert-split-sizes,
-      deepspeed-batch-sum]
+    # These causes would mislead after those errors' own.
+    yields_to: [ragged-batch, deepspeed-batch-sum, state-sizes, sharded-weight, ranks-disagree]
     wordings:
       - Found input variables with inconsistent numbers of samples
       - Predictions and targets are expected to have the same shape
@@ -376,10 +416,12 @@ errors:
       - 'assert\(?(len\(|[\w.]{1,40}\.(shape|size\(|numel\())[^=]{0,40}==
         ((?!,line\d|assert).){0,160}assertionerror'
     causes:
-      - <<: *local-and-global
-        needs: [split-sequence]
+      - *local-and-global
       - <<: *packed-and-padded
         needs: [packed-batch]
+      - *image-placeholders
+      - <<: *position-rows
+        needs: [at-position-ids]
       - says: Things that go together for each sample, such as outputs, labels or rewards, have different
           counts. One was filtered, repeated or gathered alone, or comes from a short or an earlier batch.
         source: https://github.com/AgileRL/AgileRL/issues/590
@@ -388,7 +430,7 @@ errors:
         fix: Filter, repeat and gather them together. Do not cut one to the other's size, which can pair
           the wrong samples.
       - says: Things that go together for each token or pixel, such as inputs, masks and labels, were
-          padded, truncated or resized in different ways.
+          padded, truncated, packed, resized or split between ranks in different ways.
         test: Print both shapes for the failing sample. See whether one size is a limit that you set.
         fix: Give them the same padding, truncation and transforms, in one place.
       - says: Two settings that must agree do not, such as a list of losses and their weights, or a size in

@@ -34,7 +34,7 @@ signs:
     log: [distributeddataparallel, nn/parallel/distributed, find_unused_parameters, 'reducer\.']
   adapters:
     says: adapters
-    log: ['lora(?<!exp lora)(?<!colora)(?![_a-z]{0,20}[:=](false|none))',
+    log: ['lora(?<!exp lora)(?<!colora)(?!/|[_a-z]{0,20}[:=](false|none))',
       'peft(?![_a-z]{0,20}[:=](false|none))', 'trainable%:\d\.']
   checkpointing:
     says: activation checkpointing
@@ -96,7 +96,7 @@ signs:
   optimizer:
     says: the optimizer's step
     near: ['torch/optim/[a-z_]+\.py.{0,300}error:', '_(single|multi)_tensor_', _foreach_, _fused_adam,
-      _init_group, exp_avg]
+      _init_group, exp_avg, muon_update, 'momentum(_buffer)?\.(lerp|mul|add)_']
   loading:
     says: loading or moving the model
     near: [',in from_pretrained', 'module\.py(,line|:)\d+,?in(convert|_apply)',
@@ -131,7 +131,7 @@ signs:
     near: ['optype=_?(allgather|reduce_scatter|alltoall|send|recv|coalesced)']
   bucket:
     says: an all-reduce of many elements
-    near: ['optype=allreduce,numelin=\d{4}', 'optype=allreduce,timeout']
+    near: ['optype=allreduce,numelin=\d{4}']
   one-number:
     says: a collective of one number, such as a barrier
     near: ['numelin=1,']

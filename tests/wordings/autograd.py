@@ -53,6 +53,7 @@ def without_formula():
 
 
 RAISED = {
+    "cannot resize variables": lambda: torch.ones(2, requires_grad=True).resize_(1),
     "A view was created in no_grad": view_without_grad,
     "Inplace update to inference": lambda: from_inference().add_(1),
     "Setting requires_grad=True on": lambda: from_inference().requires_grad_(),
@@ -119,4 +120,6 @@ LOGS = {
     "RuntimeError: attempting to assign a gradient with device type 'cuda'": "A weight was",
     "RuntimeError: assigned grad has data of a different type": "A weight was",
     "RuntimeError: Can't call numpy() on Variable that requires grad.": "A metric",
+    'File "cross_entropy.py", line 196, in backward\nRuntimeError: Output 0 of Linear is a '
+    "view and its base or another view of its base has been modified inplace.": "A fused loss",
 }

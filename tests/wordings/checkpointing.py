@@ -49,7 +49,9 @@ RAISED = {
     "in recompute_fn": emptied_list,
     "Passing `context_fn`": lambda: train(torch.sin, use_reentrant=True, debug=True),
 }
-ELSEWHERE = {}
+ELSEWHERE = {
+    "it is a line of source with the error below it": ["shared_kv_states"],
+}
 
 COUNTS = (
     "CheckpointError: A different number of tensors was saved during the original forward and "
@@ -74,4 +76,8 @@ LOGS = {
     "KeyError: 'mask'": "Something that the checkpointed code reads",
     'File "checkpoint.py", line 1, in checkpoint\n'
     "ValueError: Unexpected keyword arguments: mask": "A reentrant checkpoint was given",
+    'Traceback (most recent call last):\n  File "a.py", line 3, in f\n'
+    "    k, v = cache.shared_layers[index]\nKeyError: 18": "Layers pass",
+    'Traceback (most recent call last):\n  File "a.py", line 3, in f\n'
+    "    k, v = shared_kv_states[self.index]\nKeyError: 18": "Layers pass",
 }

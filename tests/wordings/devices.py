@@ -22,7 +22,10 @@ RAISED = {
     "Tensor.item() cannot": lambda: meta.sum().item(),
     "device type tensor to numpy": meta.numpy,
 }
-ELSEWHERE = {"it takes a GPU": ["indices should be either", "Calculated loss must"]}
+ELSEWHERE = {
+    "it takes a GPU": ["indices should be either", "Calculated loss must"],
+    "many libraries word their own check so": ["RuntimeError: Device mismatch"],
+}
 LOGS = {
     ON_THE_CPU: "A tensor was made without",
     f'File "accelerate/hooks.py"\n{TWO_GPUS}': "The model's layers",
@@ -33,4 +36,10 @@ LOGS = {
     "Unhandled FakeTensor Device Propagation for aten.mm.default": "A tensor was made without",
     "Input and hidden tensors are not at the same device": "A tensor was made without",
     "weight is on the meta device, we need a `value` to put in on 0.": "The model did not fit",
+    "ValueError: the mask is on cpu, and the scores on cuda:0": "A tensor was made without",
+    "ValueError: wanted cuda:0, got cpu": "A tensor was made without",
+    "AssertionError: cuda:0 vs cuda:3": "The model's layers",
+    "ValueError: q and k must be on the same device": "A tensor was made without",
+    'Traceback (most recent call last):\n  File "a.py", line 3, in f\n'
+    "    assert q.device == k.device\nAssertionError": "A tensor was made without",
 }

@@ -8,7 +8,18 @@ full, half, ids = ones(2, 2), ones(2, 2).half(), ones(2, 2).long()
 PRODUCT = "RuntimeError: expected mat1 and mat2 to have the same dtype, but got: {} != {}"
 TYPES = "RuntimeError: Input type (torch.{}) and weight type (torch.{}) should be the same"
 
+
+class Halved(torch.nn.Module):
+    def forward(self, weight):
+        return weight.half()
+
+
 RAISED = {
+    "Registering a parametrization": lambda: (
+        torch.nn.utils.parametrize.register_parametrization(
+            torch.nn.Linear(2, 2), "weight", Halved()
+        )
+    ),
     "mixed dtype (CPU)": lambda: F.layer_norm(full, (2,), half[0], half[0]),
     "expected self and source": lambda: full.masked_scatter(half > 0, half),
     "Expected self.dtype": lambda: full.scatter(0, ids, half),
@@ -57,4 +68,11 @@ LOGS = {
     "\"softmax_lastdim_kernel_impl\" not implemented for 'Long'": "Targets, masks or images",
     "RuntimeError: invalid dtype for bias - should match query's dtype": "The mask is",
     "RuntimeError: \"bitwise_and_cuda\" not implemented for 'Float'": "The mask is",
+    "ValueError: wanted torch.bfloat16 for x, got torch.float32": "Some weights are float32",
+    "RuntimeError: gate and up have different dtypes": "Some weights are float32",
+    'Traceback (most recent call last):\n  File "a.py", line 3, in f\n'
+    "    assert q.dtype == k.dtype\nAssertionError": "Some weights are float32",
+    "momentum.lerp_(grad)\n"
+    + PRODUCT.format("float", "c10::BFloat16"): "The optimizer's state",
+    "torch/_library/autograd.py\n" + PRODUCT.format("float", "c10::Half"): "Under autocast",
 }

@@ -26,4 +26,5 @@ LOGS = {
     "IndexError: Target 5 is out of bounds.": "A label is negative",
     "index -100 is out of bounds for dimension 1 with size 3": "Labels are used as indices",
     "IndexError: index 0 is out of bounds for dimension 0 with size 0": "The tensor is empty",
+    "grid_thw[i]\nIndexError: index 7 is out of bounds for dimension 0 with size 7": "A sample",
 }

@@ -69,4 +69,10 @@ LOGS = {
     "a Tensor with 4 elements cannot be converted to Scalar": "A loss or a metric",
     "cannot perform reduction function max on tensor with no elements": "A mask or a filter",
     "RuntimeError: Expected hidden[0] size (2, 7, 64), got [2, 32, 64]": "The initial state",
+    "ids = position_ids[:, 0, 0]\nIndexError: too many indices for tensor of dimension 2": (
+        "The position ids"
+    ),
+    "n = weight.size(1)\nIndexError: Dimension out of range (expected to be in range of": (
+        "ZeRO-3 or FSDP"
+    ),
 }

@@ -75,4 +75,12 @@ LOGS = {
     "RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.": (
         "The loader's workers filled"
     ),
+    frame("load_checkpoint") + FULL: "Resuming holds two copies",
+    frame("__init__") + FULL: "An earlier model",
+    card("1.00 GiB", "100.00 MiB", "74.00 GiB", "1.00 GiB").replace(
+        "Process 71 has 78.00", "Including non-PyTorch memory, this process has 78.90"
+    ): "The card is full",
+    frame("_save") + "MemoryError\nwandb: Waiting for the run to finish": "Offloaded weights",
+    "Last State: Terminated\nReason: OOMKilled": "The model or the data",
+    "loss 2.5\n1 Workers (tasks / actors) killed due to memory pressure": "Main memory grows",
 }

@@ -4,6 +4,7 @@ import torch
 
 NANS = torch.full((2, 2), torch.nan)
 RAISED = {
+    "cannot convert float NaN": lambda: int(torch.nan),
     "to satisfy the constraint": lambda: torch.distributions.Normal(
         NANS, 1, validate_args=True
     ),
@@ -56,4 +57,13 @@ LOGS = {
     'Traceback (most recent call last):\n  File "box_ops.py", line 51, in generalized_box_iou\n'
     "    assert (boxes1[:, 2:] >= boxes1[:, :2]).all()\nAssertionError": "An earlier step",
     "linalg.solve: The solver failed because the input matrix is singular.": "The matrix is",
+    "ValueError: NaN in sampled next states!": "Training diverged",
+    "FloatingPointError: the rewards are not finite": "Training diverged",
+    'Traceback (most recent call last):\n  File "a.py", line 3, in f\n'
+    "    assert not torch.isnan(x).any()\nAssertionError": "Training diverged",
+    "WARNING Skipping checkpoint save: EMA contains NaN/Inf": "A moving average",
+    "Epoch GPU_mem box_loss cls_loss Size\n1/100 2.11G  nan  nan  640: 100%": "fp16-overflow",
+    "Step\tTraining Loss\n10\t2.310000\n20\tnan": "Training diverged",
+    "epoch train_loss valid_loss time\n0 nan nan 00:12": "fp16-overflow",
+    "Epoch Training Loss Validation Loss Accuracy\n1 No log nan 0.5": "fp16-overflow",
 }

@@ -51,4 +51,5 @@ LOGS = {
     "einops.EinopsError: Shape mismatch, 30 != 32": "The reshape uses",
     "Internal error: NestedTensorImpl doesn't support sizes.": "One path returns",
     'File "padding.py", line 131, in no_padding_2_padding\nAssertionError': "One path returns",
+    "Input tensor at index 2 has invalid shape [2, 2], but expected [2, 3]": "Batches or",
 }
