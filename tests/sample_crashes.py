@@ -154,6 +154,12 @@ ENDINGS = {
         "",
         LINE,
     ),
+    "an abort after a time-out": (
+        "[Rank 2] Watchdog caught collective\nsrun: error: node3: task 0: Aborted",
+        "Watchdog caught collective",
+        "rank 2",
+        "",
+    ),
     "cut off": (TOP + MINE + THEIRS, HEADER.strip(), "", LINE),
     "only the launcher's summary": (
         f"{LAUNCHER}  exitcode  : 1 (pid: 4)",

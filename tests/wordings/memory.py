@@ -43,7 +43,7 @@ LOGS = {
     old_card("2.00 MiB", "1.00 MiB", "2.10 GiB", "2.33 GiB"): "Something else holds",
     old_card("1024.00 GiB", "20.00 GiB", "2.10 GiB", "2.33 GiB"): "One tensor is too large",
     # The numbers are those of the error that ended the run.
-    f"{SHARED}\n" + "skipped; loss 2.5\n" * 3 + HUGE: "One tensor is too large",
+    f"{SHARED}\nloss 2.5\nloss 2.4\nloss 2.3\n{HUGE}": "One tensor is too large",
     frame("evaluate") + frame("nested_concat") + FULL: "Evaluation keeps",
     frame("from_pretrained") + FULL: "The weights do not fit",
     frame("_multi_tensor_adam") + FULL: "The optimizer's state",

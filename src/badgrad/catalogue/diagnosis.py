@@ -38,7 +38,7 @@ WORDS = {
     "repeated": "Its possible causes are among those above.",
     "ended": "This {type}{rank} ended the run.",
     "outlived": "Steps are logged after this {type}{rank}, so the run may have survived it.",
-    "caught": "This {type}{rank} probably ended the run, although some code may have caught it.",
+    "caught": "This {type}{rank} probably ended the run, though code may have caught it.",
     "blamed": "The launcher saw another fail first: ",
     "frame": "The last line of your own code: ",
     "log": "It is in the file ",

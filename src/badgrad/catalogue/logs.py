@@ -112,6 +112,8 @@ def pieces(log: BinaryIO) -> Iterator[bytes]:
         # Cut between lines, unless one line fills the chunk.
         cut = max(data.rfind(b"\n", len(rest)), data.rfind(b"\r", len(rest))) + 1
         cut = cut or (len(data) if len(data) >= CHUNK else 0)
+        if len(chunk) < CHUNK:  # The last line needs no line break.
+            cut = len(data)
         rest = data[cut:]
         yield data[:cut]
     yield rest

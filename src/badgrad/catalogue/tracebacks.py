@@ -139,7 +139,7 @@ DISTANCES = [
         r"Connection (?:closed|reset) by peer|remote process exited|communicator was aborted"
         r"|exited unexpectedly|See root cause above|EngineDeadError"
         r"|Broken ?[Pp]ipe|KeyboardInterrupt|SignalException|SIG(?:TERM|ABRT|HUP|INT)|CANCELLED"
-        rf"|(?:^|\d +|error: )(?:Aborted|Terminated)\b|{_EXIT}-\d",
+        rf"|(?:^|: )(?:Aborted|Terminated)\b|{_EXIT}-\d",
         Distance.CONSEQUENCE,
     ),
     (rf"CalledProcessError|ProcessExitedException|{_EXIT}\d", Distance.STATUS),
