@@ -160,6 +160,7 @@ ENDINGS = {
         "rank 2",
         "",
     ),
+    "compiled code": (f"{TOP}{THEIRS}{ODD}\n\nfrom user code:\n{MINE}{THEIRS}", ODD, "", LINE),
     "cut off": (TOP + MINE + THEIRS, HEADER.strip(), "", LINE),
     "only the launcher's summary": (
         f"{LAUNCHER}  exitcode  : 1 (pid: 4)",

@@ -3,6 +3,9 @@
 subject: Autograd and checkpointing
 
 signs:
+  pipeline-frames:
+    says: a failure in a pipeline's schedule
+    near: ['/pipe/engine\.py', '/pipeline_parallel/schedules\.py', /distributed/pipelining/]
   weight-written:
     says: an overwritten tensor that looks like a layer's weight
     near: ['which is output 0 of (asstrided|t)(backward0?)?,',
@@ -236,6 +239,13 @@ errors:
         for: [inside-data-parallel]
         test: See whether the loss has as many elements as there are GPUs.
         fix: Call `loss.mean().backward()`, or launch one process for each GPU with `torchrun`.
+      - says: A pipeline keeps the shapes of its first batch for what the stages exchange, and this batch
+          has another length or size.
+        source: https://github.com/Coobiw/MPP-LLaVA/issues/25
+        needs: [pipeline-frames]
+        test: See whether the two shapes differ in the length, and whether the first step passes.
+        fix: Pad every batch to one length, or turn on Megatron's `variable_seq_lengths` or DeepSpeed's
+          `dynamic_shape`.
   grad-of-frozen-tensor:
     called: a gradient asked for a tensor that requires none
     wordings:

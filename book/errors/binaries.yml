@@ -29,7 +29,7 @@ errors:
       - device kernel image is invalid
       - Arch conditional MMA instruction used without targeting appropriate compute capability
     patterns: ['(cuda|hip)error:invaliddevicefunction', 'error:?namedsymbolnotfound',
-      'providedptxwascompiledwithanunsupportedtoolchain']
+      'providedptxwascompiledwithanunsupportedtoolchain', 'is for sm\d+-sm\d+,but was built for sm']
     causes:
       - says: Torch, or an extension such as flash-attn, was not built for this card. The card is newer
           or older than the build, or the extension was compiled on another machine.

@@ -24,9 +24,14 @@ signs:
       - 'saved during forward:(?P<a>\d{1,9}) number of tensors saved during recomputation:(?P<b>\d{1,9})'
     when: ['b == 2 * a']
   recomputed-count-drifted:
-    says: a count of saved tensors that changed only a little
+    says: a count of saved tensors that drifted, and did not double
     numbers: *counts
-    when: ['a < b and 7 * b <= 8 * a', 'b < a and 7 * a <= 8 * b']
+    when:
+      - a < b and 7 * b <= 8 * a
+      - b < a and 7 * a <= 8 * b
+      # A block saves hundreds of tensors when it loops over experts, and then the count moves further.
+      - 200 < a and a < b and 2 * b < 3 * a
+      - 200 < b and b < a and 2 * a < 3 * b
   attention-state-recomputed:
     says: a saved tensor like the random state that only some attention kernels keep
     near:

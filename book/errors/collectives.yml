@@ -59,7 +59,7 @@ errors:
       - appears not to match sizes of the same param in process 0
       - Forward order differs across ranks
       - Cannot apply desired operation due to shape mismatches. All shapes across devices must be valid
-    patterns: ['op\.preamble\.length<=op\.nbytes']
+    patterns: ['op\.preamble\.length<=op\.nbytes', 'gathered or broadcasted by subset of ranks']
     causes:
       - says: DDP's first exchange failed or met another collective, so the count in the message is not
           real. One rank was late, or the GPUs cannot reach each other.

@@ -288,3 +288,34 @@ errors:
           `tilelang`.
         test: Compare the installed version with the one that the kernel's library pins.
         fix: Install the pinned version.
+  subclass-lacks-op:
+    called: an op that a tensor subclass does not implement
+    wordings: ['dispatch: attempting to run unimplemented operator/function']
+    patterns: ['multiple dispatch failed for', 'dispatch:attempting to run.{0,120}?this is not supported']
+    causes:
+      - says: A quantized weight or optimizer state is a tensor subclass that has only some ops. Sharding,
+          offloading, saving or an adapter called another.
+        source: https://github.com/axolotl-ai-cloud/axolotl/issues/2744
+        test: The message names the op and the class. See which library's frame calls it, and run once
+          without that feature, or without quantization.
+        fix: Upgrade the library that defines the class, since ops are added often. Until then, use plain
+          tensors with that feature, or convert them before the call.
+  inside-kernel-library:
+    broad: true
+    called: an error inside a library of kernels
+    yields_to: [kernel-refuses]
+    wordings: ['flash_attn_interface.py ... torch_call_dispatcher( ... API call failed']
+    patterns:
+      - '(flash_attn\w{0,12}|/fla/ops|/mamba_ssm/ops|causal_conv1d\w{0,12}|/deep_gemm|/grouped_gemm)
+        [\w/]{0,90}\.py(,line|:)\d+(?:(?!\.py|error).){0,300}(/_ops\.py(?:(?!\.py|error).){0,120})?
+        (assertion|runtime)error(?!\(|:(cuda|triton))'
+    causes:
+      - says: This release or build of the kernel has a bug with your model's shapes or options, such as
+          grouped key-value heads, a window, or an unusual head size.
+        source: https://github.com/huggingface/kernels-community/issues/1085
+        test: Run one step with the plain PyTorch version of that layer, and then with the kernel's
+          previous release.
+        fix: Pin the release that works, or keep the plain version for that layer.
+      - says: The kernel got an input that it does not take, in its shape, dtype, layout or lengths.
+        test: Print the shape, dtype and stride of each argument, and compare them with its docstring.
+        fix: Convert that input before the call.

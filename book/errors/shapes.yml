@@ -413,6 +413,7 @@ errors:
         .{0,50}?got(shape|length|torch\.size)?[:(\[]{0,3}\d'
       - '(value|assertion|runtime)error:((?!error:|traceback).){0,160}?
         \(\[?\d{1,9},[\d,]{0,40}\]?\)(and|vs\.?|!=)[a-z_.]{0,30}[=:]?(torch\.size)?\(\[?\d{1,9},'
+      - '(value|assertion|runtime)error:((?!error:|traceback).){0,60}?mismatch.{0,60}?(length|shape)[:=(\[]{1,3}\d'
       - 'assert\(?(len\(|[\w.]{1,40}\.(shape|size\(|numel\())[^=]{0,40}==
         ((?!,line\d|assert).){0,160}assertionerror'
     causes:
@@ -438,3 +439,26 @@ errors:
         test: Search your settings and the checkpoint's own config for each number in the message.
         fix: Change the settings that depend on each other together, and use the config that came with the
           weights.
+  not-a-multiple:
+    broad: true
+    called: a check that one size is a multiple of another
+    yields_to: [undivided-size, undivided-width, generations-per-batch, kernel-refuses, fp8-size]
+    wordings: [data batch size must be divisible by mini_batch_size]
+    patterns:
+      - '(value|assertion|runtime)error:((?!error:|traceback).){0,140}?
+        (be|not)(evenly)?(divisible by|a multiple of)'
+    causes:
+      - says: The number of samples or tokens changes from batch to batch, and this one is not a multiple.
+          It is the last batch, or samples were filtered, repeated or split into turns.
+        source: https://github.com/NovaSky-AI/SkyRL/issues/1501
+        test: See whether earlier steps passed, and print the size on each step.
+        fix: Pad the batch to a multiple with entries that the loss ignores, or drop the last batch.
+      - says: Two settings do not fit together, such as a batch size and the number of microbatches, or
+          a width and a block size.
+        test: Search your settings for each number in the message. With this cause the first step fails.
+        fix: Change one of them, so that the larger is a multiple of the smaller.
+      - says: A tensor is not laid out as the code expects. It is transposed, sharded or packed, so the
+          size that is checked is another dimension's.
+        test: Print the tensor's type and shape on the failing line, and compare them with a run without
+          sharding, offloading or quantization.
+        fix: Turn off the option that changes the layout, or upgrade the library that applies it.

@@ -34,8 +34,8 @@ function* readCrashes(log, is) {
     for (const { groups } of found) {
       const frame = `${groups.file}:${groups.line || "?"}${groups.function ? `, in ${groups.function}` : ""}`;
       const mine = !is.library(groups.file);
-      if (is.newest_first(line)) {
-        if (mine && process.last) process.last.frame ||= frame;
+      if (process.compiled || is.newest_first(line)) {
+        if (mine && process.last && (process.compiled || !process.last.frame)) process.last.frame = frame;
         continue;
       }
       const begins = process.headed ? "inside" : "cut";
@@ -77,11 +77,14 @@ function* readCrashes(log, is) {
     const key = rankOf(start);
     if (!processes.has(key)) processes.set(key, newProcess());
     const process = processes.get(key);
-    if (is.header(whole)) Object.assign(process, { traceback: "missing", frame: "", headed: true, collecting: false });
+    if (is.header(whole)) {
+      Object.assign(process, { traceback: "missing", frame: "", headed: true, collecting: false, compiled: false });
+    }
     const line = is.exception(whole) ? whole : readFrames(whole, process);
     const last = process.collecting && process.last;
     let found;
     if ((found = is.arrow(line))) process.frame = process.frame.replace(":?", `:${found[1]}`);
+    else if (is.compiled_frames(line)) process.compiled = true;
     else if (is.ignored(line)) process.ignored = true;
     else if ((found = is.link(line))) Object.assign(process, { link: found[1] ? "caused" : "handling", collecting: false });
     else if (is.wrapper(line)) process.traceback = process.traceback.replace("missing", "cut");
@@ -91,7 +94,10 @@ function* readCrashes(log, is) {
     } else if ((found = exceptionIn(line, process))) yield makeCrash(found.groups.type, line.slice(found.index), start);
     else if ((found = is.native(line))) {
       const message = found.groups.whole ?? line.slice(found.index).trimStart();
-      if (!(summary === "others" && is.terminated(line))) yield makeCrash("", message, start);
+      if (summary === "others" && is.terminated(line)) return;
+      const { crash } = makeCrash("", message, start);
+      crash.before += `\n${line.slice(0, found.index)}`;
+      yield { crash };
     } else if (line) yield* readOther(line, process);
   }
 

@@ -200,6 +200,12 @@ def test_the_launchers_first_rank_is_named_if_it_is_another():
     assert "rank 0" in details[0] and details[-1] == WORDS["blamed"] + "rank 5"
 
 
+def test_a_wording_may_begin_before_the_quote():
+    log = "ProcessGroupNCCL's watchdog got stuck for 9 seconds without making progress"
+    (finding,) = answer(log).findings
+    assert finding.name == "collective-timeout"
+
+
 def test_a_cause_is_listed_once():
     says = [c.cause.says for c in candidates("loss: 2.5, grad_norm: nan\nloss: nan")]
     assert len(says) == len(set(says)) > 3

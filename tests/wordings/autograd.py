@@ -90,6 +90,8 @@ NO_GRAPH = (
     "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn"
 )
 LOGS = {
+    '  File "/env/deepspeed/runtime/pipe/engine.py", line 9, in _exec_backward_pass\n'
+    "RuntimeError: Mismatch in shape: grad_output[0] has a shape of": "A pipeline keeps",
     WRITTEN.format("[256, 256, 3, 3]]", 2): "An optimizer stepped",
     WRITTEN.format("[64, 1]], which is output 0 of AsStridedBackward0,", 2): "An optimizer",
     WRITTEN.format("[768]]", 2): "Under DDP",

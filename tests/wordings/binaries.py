@@ -23,6 +23,7 @@ ELSEWHERE = {
     ],
 }
 LOGS = {
+    "FATAL: kernel `fmha` is for sm80-sm100, but was built for sm121": "Torch, or an extension",
     "RuntimeError: CUDA error: invalid device function": "Torch, or an extension",
     (
         "RuntimeError: CUDA error: the provided PTX was compiled with an unsupported toolchain"

@@ -65,6 +65,9 @@ SHAPES = (
     "recomputed metadata: {{'shape': torch.Size({1}), 'dtype': torch.{2}}}"
 )
 LOGS = {
+    "A different number of tensors was saved during the original forward and recomputation.\n"
+    "Number of tensors saved during forward: 900\n"
+    "Number of tensors saved during recomputation: 700": "router-recompute-flip",
     COUNTS.format(40, 80): "recompute-side-effects",
     COUNTS.format(412, 404): "router-recompute-flip",
     COUNTS.format(27, 8): "The recomputation took",

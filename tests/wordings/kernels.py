@@ -33,6 +33,8 @@ RAISED = {
     "RuntimeError: ... does not have a det": undetermined,
 }
 ELSEWHERE = {
+    "torchao is not installed": ["dispatch: attempting"],
+    "it needs a build of FlashAttention": ["flash_attn_interface.py"],
     "it takes a GPU, or a kernel library that a CPU install may lack": [
         "FlashAttention only supports Ampere GPUs or newer",
         "FlashAttention forward only supports head dimension at most",
@@ -65,6 +67,8 @@ ELSEWHERE = {
     ],
 }
 LOGS = {
+    '  File "/fla/ops/chunk.py", line 9, in backward\nRuntimeError: bad': "This release",
+    "TypeError: Multiple dispatch failed for 'torch.ops.aten.add'": "A quantized weight",
     (
         "File "
         '"/site-packages/flash_attn/cute/interface.py", '

@@ -25,13 +25,16 @@ RAISED = {
     "could not broadcast input": lambda: np.copyto(np.ones(2), np.ones(3)),
 }
 ELSEWHERE = {
+    "a trainer for reinforcement learning prints it": ["data batch size must be"],
     "scikit-learn or torchmetrics prints it, and neither is installed": [
         "Found input variables",
         "Predictions and targets",
-    ]
+    ],
 }
 UNPAIRED = "Things that go together for each sample"
 LOGS = {
+    "AssertionError: the rows (1032) should be a multiple of 512": "The number of samples",
+    "ValueError: Prompt mismatch at 44. Prompt length: 2, full length: 2": "Things that go",
     "ValueError: The number of rewards (16) does not match the completions (128)": UNPAIRED,
     "AssertionError: preds and labels must have the same length": UNPAIRED,
     "ValueError: Expected scores of shape (8,), got (7,)": UNPAIRED,

@@ -71,6 +71,7 @@ class _Process:
     frame: str = ""
     ignored: bool = False
     link: str = ""
+    compiled: bool = False  # The frames that follow are those that Dynamo was tracing.
 
 
 class CrashReader:
@@ -106,12 +107,14 @@ class CrashReader:
         process = self._processes[_rank(start)]
         if IS.header(line):
             process.traceback, process.frame = "missing", ""
-            process.headed, process.collecting = True, False
+            process.headed, process.collecting, process.compiled = True, False, False
         if not IS.exception(line):  # A message may quote a frame.
             line = _read_frames(line, process)
         last = process.last if process.collecting else None
         if arrow := IS.arrow(line):
             process.frame = process.frame.replace(":?", f":{arrow[1]}")
+        elif IS.compiled_frames(line):
+            process.compiled = True
         elif IS.ignored(line):
             process.ignored = True
         elif link := IS.link(line):
@@ -126,9 +129,10 @@ class CrashReader:
         elif found := IS.native(line):
             # The launcher stopped the other ranks itself.
             if not (self._summary == "others" and IS.terminated(line)):
-                yield self._crash(
-                    "", found["whole"] or line[found.start() :].lstrip(" "), start
-                )
+                message = found["whole"] or line[found.start() :].lstrip(" ")
+                crash = self._crash("", message, start)
+                crash.before += f"\n{line[: found.start()]}"  # A wording may begin there.
+                yield crash
         elif line:
             yield from self._read_other(line, process)
 
@@ -179,8 +183,8 @@ def _read_frames(line: str, process: _Process) -> str:
         frame = f"{match['file']}:{match['line'] or '?'}"
         frame += f", in {match['function']}" if match["function"] else ""
         mine = not IS.library(match["file"])
-        if IS.newest_first(line):
-            if mine and process.last and not process.last.frame:
+        if process.compiled or IS.newest_first(line):
+            if mine and process.last and (process.compiled or not process.last.frame):
                 process.last.frame = frame
             continue
         if process.traceback == "missing":

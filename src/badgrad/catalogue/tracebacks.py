@@ -77,11 +77,12 @@ LINES = {
     "arrow": r"^-{1,5}> *(\d+)",
     "library": r"(?:site|dist)-packages|[/\\](?:lib\d*[/\\]python[\d.]*|Lib)[/\\]"
     r"|^<(?!ipython|stdin)|/bin/[\w-]+$|(?:^|[/\\])torch[/\\]|torchinductor_|_compiled_cache"
-    r"|transformers_modules|[/\\]badgrad[/\\](?:watcher|measure)",
+    r"|^\.\.\./|[/\\]\.cache[/\\]|transformers_modules|[/\\]badgrad[/\\](?:watcher|measure)",
     # A traceback that begins here was not caught by anything.
     "outermost": r"^(?!.*-packages).*in <module>$|in (?:_run_module_as_main|_bootstrap|_wrap)$"
     r"|^(?:Cell In|Input In|<ipython)|ipython-input|ipykernel_\d",
     "newest_first": r'File "[^"]*", line \d+ in ',  # faulthandler
+    "compiled_frames": r"^from user code:",
     "ignored": r"Exception ignored (?:in|on|while)|--- Logging error|Error in atexit",
     "link": r"(The above exception was the direct cause)|During handling of the above",
     "exception": rf"^(?P<type>{_USUAL_TYPE})(?::|$)",
