@@ -372,3 +372,11 @@ errors:
         fix: Add a small multiple of the identity, and decompose in float64 with autocast off.
       - *ruined
       - *overflow
+  perplexity-overflow:
+    wordings: ["OverflowError: math range error"]
+    causes:
+      - says: '`math.exp` got a number over 709, most often a loss on its way to a perplexity. Training has
+          diverged, or the loss is a sum and not a mean.'
+        test: Print the number. A mean loss should start near the logarithm of the vocabulary's size, and fall.
+        fix: If the loss climbed, lower the learning rate and clip the gradients. If it is a sum, divide it by
+          the number of tokens. Catching the error would only hide the divergence.

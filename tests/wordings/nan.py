@@ -1,9 +1,12 @@
 """The messages and signs of book/errors/nan.yml."""
 
+import math
+
 import torch
 
 NANS = torch.full((2, 2), torch.nan)
 RAISED = {
+    "OverflowError: math": lambda: math.exp(710),
     "cannot convert float NaN": lambda: int(torch.nan),
     "to satisfy the constraint": lambda: torch.distributions.Normal(
         NANS, 1, validate_args=True
