@@ -58,15 +58,15 @@ errors:
       - trying to save more tensors during recomputation than during the original forward pass
     causes:
       - &other-path
-        says: The recomputation took another path than the forward, because a mode or a flag changed
-          before backward, or because `torch.compile` compiled the two differently.
+        says: The recomputation took another path than the forward, because it branches on data or chance,
+          a mode or a flag changed before backward, or `torch.compile` compiled the two differently.
         source: checkpointing
         section: When the two runs differ
         for: [compiled]
         test: Turn compilation off. If the error stays, pass `debug=True` to the checkpoint, and
           compare the two lists of ops.
         fix: Compile the checkpoint together with its block, or neither. Until backward has run, do not
-          call `eval()`, switch adapters or change `requires_grad`.
+          call `eval()`, switch adapters or change `requires_grad`. Decide any branch outside the checkpoint.
       - chapter: recompute-side-effects
         for: [recomputed-count-doubled]
         test: Look for a cache or flag that the checkpointed code sets on its first call.

@@ -108,7 +108,8 @@ def _error(error: Error, chapters: Mapping[str, Chapter]) -> str:
         return f"1. {says}\\\n   *Test:* {cause.test}\\\n   *If so:* {cause.fix}"
 
     wordings = "\n".join(["```text", *error.wordings, "```"])
-    causes = "\n".join(map(item, error.causes))
+    # With no log to go by, the causes that need a sign are the less likely ones.
+    causes = "\n".join(map(item, sorted(error.causes, key=lambda cause: bool(cause.needs))))
     summary = f"<summary><code>{html.escape(error.wordings[0])}</code></summary>"
     # A browser unfolds the entry when a link or its own search leads inside.
     inside = f"(error-{error.name})=\n{wordings}\n\n{causes}"
