@@ -142,7 +142,8 @@ def test_the_address_follows_a_plain_query_and_drops_anything_else(page, root):
 
 @pytest.mark.parametrize("address", BOXES)
 def test_a_log_is_answered_with_no_request_and_stays_text(phone, address):
-    phone.goto(address, wait_until="networkidle")
+    phone.goto(address)
+    answer_of(phone)
     addresses = record_addresses(phone)
     marked = "OddError: <img src=x> `quoted` " + "long" * 30
     answer = ask(phone, f"{HEALTHY}{TRACEBACK}{marked}\n")
@@ -151,8 +152,9 @@ def test_a_log_is_answered_with_no_request_and_stays_text(phone, address):
     assert phone.evaluate("document.documentElement.scrollWidth") <= 390
     link = ask(phone, LOG).get_by_role("link").first.evaluate("link => link.href")
     assert "/html/book/cases/inplace-on-saved-tensor.html" in link
-    # A font may load late.
-    assert {url for url in addresses if "font" not in url} <= {phone.url}
+    # A font or an icon may load late.
+    late = re.compile(r"/_static/[\w./-]+\.(woff2?|ttf|svg)$")
+    assert {url for url in addresses if not late.search(url)} <= {phone.url}
 
 
 @pytest.mark.parametrize("log", [HEALTHY, HEALTHY[:70]], ids=["long", "short"])
