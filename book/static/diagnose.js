@@ -14,7 +14,7 @@ function diagnose(log) {
     if (ending.distance === levels.cut_off) verdict = words.cut_off;
     findings.push({ name: null, message: quote(ending), details: details(ending, found.blamed), verdict, candidates: [] });
   }
-  const crashed = ending || matches.some(({ error }) => error.kind === "error");
+  const crashed = (ending && !lineTests().failed_import(ending.type)) || matches.some(({ error }) => error.kind === "error");
   for (const match of matches) {
     const { name, kind, broad } = match.error;
     const leads = !findings.length;

@@ -206,6 +206,11 @@ def test_a_wording_may_begin_before_the_quote():
     assert finding.name == "collective-timeout"
 
 
+def test_a_time_out_is_not_put_down_to_a_printed_import():
+    wrapped = HANG.replace("caught", "cau\nght")
+    assert slugs(f"ImportError: no apex\n{wrapped}") == slugs(HANG) != []
+
+
 def test_a_cause_is_listed_once():
     says = [c.cause.says for c in candidates("loss: 2.5, grad_norm: nan\nloss: nan")]
     assert len(says) == len(set(says)) > 3

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from badgrad.catalogue.crashes import Crash
+from badgrad.catalogue.crashes import IS, Crash
 from badgrad.catalogue.ending import is_outlived
 from badgrad.catalogue.errors import KINDS, RANKS_APART, Catalogue, Cause, Error
 from badgrad.catalogue.logs import tighten
@@ -88,7 +88,9 @@ def diagnose(catalogue: Catalogue, logs: Iterable[tuple[str, BinaryIO]]) -> Diag
     if says_little and any(match.hit.error.kind != "warning" for match in matches):
         ending = None
     findings = [_unknown(ending, blamed)] if ending and not known else []
-    crashed = ending or any(match.hit.error.kind == "error" for match in matches)
+    # A failed import may only have been printed, so nothing is put down to it.
+    crashed = ending and not IS.failed_import(ending.type)
+    crashed = crashed or any(match.hit.error.kind == "error" for match in matches)
     for match in matches:
         error, leads = match.hit.error, not findings
         verdict = _doubt(match, ending, after_a_crash=bool(crashed) and not leads)
