@@ -2,6 +2,7 @@
 
 import ast
 import re
+import weakref
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,15 @@ def test_where_code_runs():
     torch.vmap(look)(leaf())
     torch.jit.trace(look, leaf(), check_trace=False)
     assert seen == [[], ["function"], ["backward"], ["func"], ["trace"]]
+
+
+def test_a_tensor_that_was_taken_hold_of_outlives_its_owner():
+    weight = leaf()
+    weight.grad = torch.full((3,), 2.0)
+    grad = weakref.ref(weight.grad)()
+    assert internals.take_hold_of(grad)
+    weight.grad = None
+    assert grad.tolist() == [2, 2, 2]
 
 
 def test_a_step_inside_another():

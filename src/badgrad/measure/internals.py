@@ -97,6 +97,17 @@ def base_of(tensor: Tensor) -> Tensor | None:
     return tensor._base
 
 
+def take_hold_of(tensor: Tensor) -> bool:
+    """Own a tensor that the garbage collector found. False if it is already being freed.
+
+    In older releases C++ may be its only owner, and a collective's thread frees it at any time.
+    """
+    is_whole = bool(Tensor._use_count(tensor))  # type: ignore[attr-defined]
+    if is_whole:
+        Tensor._fix_weakref(tensor)  # type: ignore[attr-defined]
+    return is_whole
+
+
 def gradient_hooks(tensor: Tensor) -> list[dict[int, Any]]:
     """The live tables, since a hook can otherwise be removed only through its handle."""
     tables = tensor._backward_hooks, tensor._post_accumulate_grad_hooks

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.fx import GraphModule
 
 from badgrad.measure.ambient import children_of, named_modules_of, named_parameters_of
-from badgrad.measure.internals import uncompiled
+from badgrad.measure.internals import take_hold_of, uncompiled
 from badgrad.report import printable
 from badgrad.watcher.holders import readers_scopes
 
@@ -22,7 +22,8 @@ def alive(kind: type[T]) -> list[T]:
     """Every object of this kind. It takes a good part of a second, so ask seldom."""
     things = gc.get_objects()
     kinds = {*with_subclasses(kind)}
-    return [*compress(things, map(kinds.__contains__, map(type, things)))]
+    found = compress(things, map(kinds.__contains__, map(type, things)))
+    return [each for each in found if not issubclass(kind, Tensor) or take_hold_of(each)]
 
 
 def with_subclasses(kind: type) -> Iterator[type]:
