@@ -232,3 +232,24 @@ errors:
           batch.
         test: Call `next(iter(loader))` on each rank, for the training and the evaluation set.
         fix: Use a smaller batch, or more samples or shards. Check the path and any filter.
+  list-too-short:
+    broad: true
+    called: a list with no first or last item
+    wordings: ['ValueError: max() iterable argument is empty']
+    patterns:
+      - '\[(0|-1)\](?:(?!,line\d|error:).){0,160}indexerror:list index out of range'
+      - 'valueerror:(min|max)\(\)(arg is an empty sequence|iterable argument is empty)'
+    causes:
+      - says: A list of samples, microbatches or results is empty in this step or on this rank, because
+          a filter dropped them all, they all failed, or there are fewer than ranks.
+        source: https://github.com/PrimeIntellect-ai/prime-rl/issues/1541
+        test: Print the length of each list on the failing line, and of the list that it was made from.
+        fix: Find why they were dropped. If an empty batch is legitimate, skip the step on every rank
+          together, since a rank that skips alone hangs the others.
+      - says: A search for files, such as data or the latest checkpoint, found none.
+        test: Print the path or the pattern, and list what it matches from the run's working folder.
+        fix: Correct the path, or start without resuming if nothing was saved yet.
+      - says: An optimizer has no group, or a group has no weights, because they are all frozen or
+          belong to another rank.
+        test: Print `[len(group["params"]) for group in optimizer.param_groups]` on each rank.
+        fix: Check which weights you froze, and leave empty groups out of the optimizer.

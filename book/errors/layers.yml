@@ -161,10 +161,12 @@ errors:
         test: See whether it fails only on a batch of one.
         fix: Name the dimension in `squeeze`, or use `reshape(-1)`.
   tensor-for-scalar:
+    called: several values where one number was expected
     wordings:
       - a Tensor with 2 elements cannot be converted to Scalar
       - only one element tensors can be converted to Python scalars
       - Boolean value of Tensor with more than one value is ambiguous
+    patterns: ['shape\[1?\]is invalid for input of size[1-9]']
     causes:
       - says: A loss or a metric has one value for each sample or each GPU, and is read as one number.
           `nn.DataParallel` returns one loss from each GPU.

@@ -106,7 +106,8 @@ errors:
     wordings: [CUDA out of memory. Tried to allocate]
     patterns: ['(cuda|hip|xpu|npu|mps backend)(error:?)? out of memory',
       'outofmemoryerror:(?!task was killed|out of resource)',
-      cublas_status_alloc_failed, 'triton error\[cuda\]:out of memory']
+      cublas_status_alloc_failed, 'triton error\[cuda\]:out of memory',
+      'cuda runtime error\(2\):out of memory', 'error:cuda_error_out_of_memory']
     causes:
       - chapter: oom-at-the-peak
         section: One huge tensor

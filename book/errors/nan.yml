@@ -55,6 +55,9 @@ signs:
   nan-in-running-state:
     says: a NaN in a moving average
     near: ['(ema(?<!schema)|running_(mean|var))(weights|model)?(contains?|has|have|is)<nan>']
+  compiled-run:
+    says: a run under torch.compile
+    log: ['compile(_model)?[.]*[:=]true', 'torch\.compile\(', 'torch/_(inductor|dynamo)/[\w/]{1,60}\.py:\d']
   image-autoencoder:
     says: an image autoencoder or its latents
     log: [autoencoderkl, 'cach(e_|ing)latents', sdxl]
@@ -118,6 +121,16 @@ errors:
           with NaN. This cause then fails on step 1.
         fix: Zero the unwritten rows with `masked_fill`, before and after the kernel. In `grouped_mm`
           they are those past `offs[-1]`.
+      - &miscompiled
+        says: '`torch.compile` generated a kernel that is wrong for this shape or version, or that
+          overflows where the separate ops did not.'
+        source: https://github.com/huggingface/lerobot/issues/4178
+        needs: [compiled-run]
+        against: [finite-before-nan]
+        test: Run the same batch with `TORCHDYNAMO_DISABLE=1`. If that is finite, compile with
+          `backend="aot_eager"`, which generates no kernels.
+        fix: Keep the function at fault out of the graph with `torch.compiler.disable`, or try another
+          release of torch.
       - &ratio
         says: In a policy loss or a KL term, `exp` of a difference of log-probabilities overflows, often
           on padding. Masking it afterwards does not remove the NaN.
@@ -217,6 +230,7 @@ errors:
       - *fp8
       - *race
       - *unwritten-rows
+      - *miscompiled
       - *ratio
       - *masks
       - chapter: fp16-overflow

@@ -147,6 +147,7 @@ errors:
       - Video features and video tokens do not match
       - token count between text and `input_ids`
       - Number of images does not match number of special image tokens
+      - The input provided to the model are wrong. The number of
     causes:
       - says: Truncation to the maximum length cut off image tokens, while the images stayed whole.
         source: https://github.com/huggingface/trl/pull/5927
@@ -201,6 +202,15 @@ errors:
           and no metric."
         test: Print `trainer.label_names`, and see whether evaluation reports only its speed.
         fix: Pass `label_names=["labels"]` in `TrainingArguments`.
+  fabric-backward-bypassed:
+    wordings: ['requires you to call `fabric.backward(loss)`']
+    causes:
+      - says: The model was set up by Fabric, and your loop or a helper, such as a counter of FLOPs, calls
+          `loss.backward()` itself.
+        source: https://github.com/whittle-org/whittle/issues/297
+        test: Find the frame that calls `backward`, and print the type of the model that it was given.
+        fix: Call `fabric.backward(loss)`. Give a helper that you cannot change a model that Fabric has
+          not set up.
   evaluation-settings:
     wordings:
       - evaluation requires an eval_dataset

@@ -81,6 +81,13 @@ signs:
     says: a patch that reads an attribute of a module
     near: ['(liger_kernel/transformers/|unsloth\w{0,20}/|monkey_?patch)[\w/]{0,80}\.py,line\d
       (?:(?!,line\d).){0,300},line\d+,in __getattr__(?:(?!,line\d).){0,200}attributeerror:']
+  forward-lacks-input:
+    says: a forward that was called without one of its inputs
+    near: ['typeerror:[\w.]{0,60}forward\w{0,10}\(\)missing\d+required positional']
+  end-module-missing:
+    says: an embedding, a last norm or a head that is missing, in a library of pipelines
+    near: ['(megatron/|pipelining/|runtime/pipe/).{0,1500}in __getattr__.{0,200}object has no attribute
+      (\w{0,12}embed|(lm_)?head(?![_s])|output_layer|final_(layer)?norm)']
   reward-read:
     says: a reward in the last frame
     near: ['reward(?:(?!,line\d).){0,120}(type|attribute)error:.{0,80}nonetype']
@@ -127,6 +134,15 @@ errors:
           fits the model.
         fix: For `labels`, load the class that has a head. Drop a field in the collator only if the model
           has no use for it. For a model that does not read text, leave peft's `task_type` unset.
+      - says: The batch lacks a field that `forward` needs, as when validation data is prepared without
+          labels. Or `nn.DataParallel` gave a GPU no part of a short last batch.
+        source: https://github.com/open-mmlab/mmdetection/issues/1493
+        needs: [forward-lacks-input]
+        against: [patching-library, downloaded-model-code]
+        test: Print the failing batch's keys and its size, and compare them with those of a batch that
+          works.
+        fix: Prepare that data with the fields that training has. For a short last batch, pass
+          `drop_last=True`.
       - says: The checkpoint's config was written by a newer release, and has a field that yours lacks.
         needs: [saved-config-refused]
         test: Look for the named argument in `adapter_config.json` or `config.json`.
@@ -203,6 +219,13 @@ errors:
         test: See whether the class in the message comes from another package than the frame that reads
           it.
         fix: Upgrade the patching package, or apply the patch before the model is built.
+      - says: In a pipeline only the first stage has the embedding, and only the last has the final norm
+          and the head. This code reads one of them on every stage.
+        source: https://github.com/NVIDIA-NeMo/Megatron-Bridge/issues/4823
+        needs: [end-module-missing]
+        test: Run with one pipeline stage.
+        fix: Read the module only on the stage that owns it. Megatron marks those stages with
+          `pre_process` and `post_process`.
       - says: The config is a multimodal one, which keeps the text model's fields in `text_config`.
         needs: [config-attribute]
         test: Print the config, and look for the field one level down.
@@ -373,6 +396,8 @@ errors:
       - 'typeerror:(cannot unpack non-iterable|(object|argument)of type|must be real number,not)nonetype'
       - 'typeerror:(unsupported operand type|[<>]=?not supported between).{0,50}?nonetype'
       - 'typeerror:expected tensor as element\d+in argument\d+,but got nonetype'
+      - 'typeerror:unsupported format string passed to nonetype'
+      - 'typeerror:(expected|invalid|\w{1,30}\(\)argument)(?:(?!error:).){0,140}?(not|got)(<class)?nonetype'
     causes:
       - says: An optional input or setting was left out, and this code path needs it. It may be a mask,
           labels, an image, a field of the config, or the mesh of a parallelism that is off.

@@ -86,7 +86,11 @@ RAISED = {
     "UnidentifiedImageError": not_an_image,
 }
 ELSEWHERE = {
-    "its words depend on the version of Python": ["Can't pickle local", "Can't get local"],
+    "its words depend on the version of Python": [
+        "Can't pickle local",
+        "Can't get local",
+        "ValueError: max() iterable",
+    ],
     "it needs several ranks": ["You can't use batches"],
     "Trainer's earlier check for a length comes first": ["max_steps must be"],
     "it needs a process that has run out of files": [
@@ -126,4 +130,6 @@ LOGS = {
     crash(
         "StopIteration", "raise StopIteration", "dataloader.py", "_next_data"
     ): "The loop asks",
+    crash("IndexError: list index out of range", "first = batches[0]"): "A list of samples",
+    crash("ValueError: max() arg is an empty sequence"): "A list of samples",
 }

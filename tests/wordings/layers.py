@@ -75,4 +75,5 @@ LOGS = {
     "n = weight.size(1)\nIndexError: Dimension out of range (expected to be in range of": (
         "ZeRO-3 or FSDP"
     ),
+    "RuntimeError: shape '[1]' is invalid for input of size 2": "A loss or a metric",
 }

@@ -83,4 +83,7 @@ LOGS = {
     frame("_save") + "MemoryError\nwandb: Waiting for the run to finish": "Offloaded weights",
     "Last State: Terminated\nReason: OOMKilled": "The model or the data",
     "loss 2.5\n1 Workers (tasks / actors) killed due to memory pressure": "Main memory grows",
+    frame("evaluate")
+    + "RuntimeError: cuda runtime error (2) : out of memory at THCStorage.cu:58": "Evaluation",
+    frame("evaluate") + "RuntimeError: CUDA_ERROR_OUT_OF_MEMORY": "Evaluation",
 }

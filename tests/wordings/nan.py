@@ -69,4 +69,6 @@ LOGS = {
     "Step\tTraining Loss\n10\t2.310000\n20\tnan": "Training diverged",
     "epoch train_loss valid_loss time\n0 nan nan 00:12": "fp16-overflow",
     "Epoch Training Loss Validation Loss Accuracy\n1 No log nan 0.5": "fp16-overflow",
+    "torch_compile=True\nstep 10 loss=nan": "`torch.compile` generated",
+    "torch_compile=False\nstep 10 loss=nan": "fp16-overflow",
 }

@@ -103,11 +103,16 @@ ELSEWHERE = {
         "token count between",
         "Number of images",
     ],
-    "only older releases raise it": ["You are attempting to perform", "OverflowError: out of"],
+    "only older releases raise it": [
+        "You are attempting to perform",
+        "OverflowError: out of",
+        "The input provided to the model",
+    ],
     "Unsloth or Lightning raises it, and neither is installed": [
         "Unsloth: Logits",
         "Unsloth: Please file",
         "doesn't follow PyTorch's",
+        "requires you to call `fabric",
     ],
     "it would reset accelerate for the other tests": [
         "This happens if `Acc",

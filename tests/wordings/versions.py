@@ -150,4 +150,24 @@ LOGS = {
         "m.weight.data[pad].zero_()",
     ): "ZeRO-3 or",
     crash(f"TypeError: zeros() {INVALID} (tuple)", function="collate"): "The batch is empty",
+    crash("TypeError: unsupported format string passed to NoneType.__format__"): "An optional",
+    crash(
+        "TypeError: expected str, bytes or os.PathLike object, not NoneType"
+    ): "An optional input",
+    crash(
+        "TypeError: int() argument must be a string or a real number, not 'NoneType'"
+    ): "An optional input",
+    crash(
+        "TypeError: Invalid function argument. Expected parameter `tensor` of type torch.Tensor"
+        "\n    but got <class 'NoneType'> instead.",
+        "all_reduce(weight.grad)",
+    ): "A frozen or unused",
+    crash(
+        "TypeError: Net.forward() missing 1 required positional argument: 'targets'"
+    ): "The batch lacks",
+    '  File "megatron/core/model.py", line 4, in tie\n'
+    + crash(
+        "AttributeError: 'GPTModel' object has no attribute 'output_layer'",
+        function="__getattr__",
+    ): "In a pipeline",
 }

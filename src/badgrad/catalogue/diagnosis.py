@@ -22,7 +22,8 @@ _SILENT = (
 WORDS = {
     "empty": "The log is empty. Errors go to stderr, so capture it with 2>&1.",
     "nothing": "This log shows no crash, and no message from the book's catalogue of errors. "
-    f"If the run did crash, capture its stderr too, with 2>&1. {_SILENT}",
+    "If the run did crash, capture its stderr too, with 2>&1. If it hangs, put `badgrad watch` "
+    f"before your command, to see the line at which each rank waits. {_SILENT}",
     "went_on": f"This log has an error, but the training went on after it. {_SILENT}",
     "unknown": "This error is not in the book's catalogue. To trace it, put `badgrad watch "
     "--trace` before your training command, and run it again.",
