@@ -9,7 +9,7 @@ signs:
   weight-written:
     says: an overwritten tensor that looks like a layer's weight
     near: ['which is output 0 of (asstrided|t)(backward0?)?,',
-      'tensor\[\d+,\d+(,[1-7]){2,3}\]\] is at version']
+      'tensor\[\d+,\d+(,[1-7]){1,3}\]\] is at version']
   vector-written:
     says: an overwritten tensor with a single row, like a norm's weight or a buffer
     near: ['tensor\[\d+\]\] is at version', 'longtensor\[1,\d+\]\] is at version']
@@ -75,18 +75,11 @@ errors:
       - chapter: inplace-on-saved-tensor
         section: The same error from an optimizer
         says: An optimizer stepped between a forward and its backward, as in a GAN or an actor and critic.
-        needs: [weight-written, vector-written]
+        for: [weight-written, vector-written]
         test: Look for an `optimizer.step()` between the failing backward and the forward that made
           its loss.
         fix: Run that forward after the step. Detach what one network's loss takes from the other,
           unless it should train it.
-      - chapter: inplace-cross-entropy
-        section: Mechanism
-        says: A fused cross entropy overwrote the logits with their gradient, and another op had saved
-          them.
-        fix: Give the fused loss `logits.clone()`, which takes as much memory as the logits do.
-        for: [fused-loss, logits-written]
-        test: If you use a fused loss, pass it `logits.clone()`. The error goes if it was the writer.
       - chapter: backward-twice
         section: Reproduce
         says: With `retain_graph=True`, backward ran through an earlier step's graph, whose weights the
@@ -94,6 +87,13 @@ errors:
         fix: Remove `retain_graph=True`, and detach any state that you carry from step to step.
         test: If you pass `retain_graph=True`, remove it. An error about a second backward then shows
           that a graph outlives its step.
+      - chapter: inplace-cross-entropy
+        section: Mechanism
+        says: A fused cross entropy overwrote the logits with their gradient, and another op had saved
+          them.
+        fix: Give the fused loss `logits.clone()`, which takes as much memory as the logits do.
+        for: [fused-loss, logits-written]
+        test: If you use a fused loss, pass it `logits.clone()`. The error goes if it was the writer.
   view-written:
     called: an in-place write to a leaf or a view
     wordings:

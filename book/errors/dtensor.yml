@@ -29,7 +29,8 @@ signs:
     near: [_context_parallel/_attention, _sdpa_handler]
   undivided-world:
     says: a message about the number of processes
-    near: ['error:world[_ ]?size.{0,40}?divisible', 'error:invalid parallel dims',
+    near: ['divide.{0,30}?world_?size',
+      'error:world[_ ]?size.{0,40}?divisible', 'error:invalid parallel dims',
       'error:mesh should not be bigger']
   undivided-batch:
     says: a message about the batch size
@@ -222,6 +223,7 @@ errors:
       - 'assertionerror:\d{1,9}is not divisible by\d'
       - 'error:world[_ ]?size.{0,40}?divisible by'
       - 'error:invalid parallel dims'
+      - 'error:.{0,80}?(must|should|does not)(evenly)?divide.{0,30}?world_?size'
       - "error:(?!cannot).{0,160}?(divisible by|multiple of|aligned to).{0,50}?\
         (parallel|world_?size|ulysses|n_gpus|[tcesdp]p_?(size|degree)(?<!step_size))"
     causes:

@@ -26,6 +26,9 @@ signs:
   copy-or-save:
     says: a failure while saving or sending an object
     near: [',in_object_to_tensor', ',insave_(checkpoint|model)']
+  pinning-memory:
+    says: host memory being pinned on the failing line
+    near: ['pin_memory(\(\)|=true)(?:(?!,line\d).){0,120}error:']
   ptx-feature:
     says: a kernel that was being compiled for a GPU
     near: ['requires\.targetsm_', 'unsupportedconversionfrom']
@@ -238,6 +241,12 @@ errors:
         test: Turn off offloading and `expandable_segments`, and run again.
         fix: Copy the tensor into memory that was allocated with those off, or send the weights through
           the disk.
+      - says: The host could not pin more memory. Offloaded weights and optimizer state are pinned, and a
+          resume may hold two copies.
+        source: https://github.com/verl-project/verl/issues/6690
+        needs: [pinning-memory]
+        test: Watch `free -g` up to the failure, and run once with pinning off.
+        fix: Turn pinning off, which makes copies slower, or offload less.
       - says: The kernel's grid is too large. Its second and third dimensions end at 65,535, and many
           kernels put the batch, or sequences times heads, there.
         source: https://github.com/hiyouga/LlamaFactory/issues/10452

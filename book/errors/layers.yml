@@ -187,7 +187,8 @@ errors:
       - expected a non-empty list of Tensors
       - stack expects a non-empty TensorList
       - Length of all samples has to be greater than 0
-    patterns: ['cannot perform reduction function [a-z]{3,6} on tensor with no elements']
+    patterns: ['cannot perform reduction function [a-z]{3,6} on tensor with no elements',
+      'error:no(ground-truth|proposal)boxes available']
     causes:
       - says: A mask or a filter selected nothing in this batch. No sample has a label or a box, no
           token is left in the answer, or an expert got no tokens.

@@ -8,6 +8,14 @@ signs:
     near: ['loaded state dict(contains|has)a']
 
 errors:
+  optimizer-before-sharding:
+    wordings: [The optimizer does not seem to reference any FSDP parameters]
+    causes:
+      - says: The optimizer was built from the model's weights before FSDP replaced them with shards.
+        chapter: stale-optimizer-parameters
+        section: Quick fix
+        test: See whether the optimizer is created before the model is wrapped, or from the inner model.
+        fix: Build the optimizer from the wrapped model, which in Lightning is `self.trainer.model`.
   no-inf-checks:
     wordings:
       - No inf checks were recorded for this optimizer.

@@ -254,6 +254,16 @@ errors:
           CPU."
         test: Print the state's device and dtype before it is set.
         fix: Load with `map_location="cpu"`, or call `.cpu()` on the state.
+  random-states-outnumber-cards:
+    called: a random state for a GPU that is not there
+    wordings: ['default_generators[idx] ... IndexError: tuple index out of range']
+    causes:
+      - says: The checkpoint holds a random state for each GPU of the run that saved it, and this process
+          sees fewer.
+        source: https://github.com/NVlabs/Sana/issues/92
+        test: Compare the number of saved states with `torch.cuda.device_count()`.
+        fix: Restore only as many states as there are GPUs. The run will then draw other random numbers
+          than it would have.
   weight-name-unknown:
     broad: true
     called: a weight's name that the other side does not have

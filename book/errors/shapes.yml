@@ -317,6 +317,8 @@ errors:
       - Sizes of tensors must match except in dimension
     patterns: ['input tensor at index\d+has invalid shape']
     causes:
+      - *empty
+      - *emptied-weight
       - says: With an iterable dataset, accelerate loads every rank's batch in one process and joins
           them. That fails if each is padded to its own length.
         source: https://github.com/huggingface/transformers/issues/35308

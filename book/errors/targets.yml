@@ -19,6 +19,11 @@ signs:
     says: shapes that differ only by a dimension of size 1
     near: ['size\(\[(\d{1,9})\]\).{1,60}?size\(\[\1,1\]', 'size\(\[(\d{1,9}),1\]\).{1,60}?size\(\[\1\]',
       'size\(\[1?\]\).{1,60}?size\(\[1?\]']
+  other-row-count:
+    says: an output and a target with different numbers of rows
+    numbers: ['target size\(torch\.size\(\[(?P<a>\d+)[\d,]{0,30}\]\)\).{1,50}?size\(\[(?P<b>\d+)']
+    when: ['a < b', 'a > b']
+
 errors:
   target-count:
     wordings:
@@ -65,6 +70,13 @@ errors:
         needs: [trailing-one]
         test: Compare the two shapes in the message.
         fix: Use `output.squeeze(-1)`, or `target.view_as(output)`.
+      - says: The code assumes a batch size that this batch does not have, as with a short last batch. Or
+          a `view(-1, ...)` folded another dimension into the batch.
+        source: https://github.com/kexinhuang12345/MolTrans/issues/14
+        needs: [other-row-count]
+        test: Print the first size of the input, the target and the output, and find which is not the
+          loader's batch size.
+        fix: Take the batch size from the input, as `x.size(0)`, and flatten with `x.flatten(1)`.
       - says: The model has another number of outputs than the data has classes.
         source: https://github.com/pochih/FCN-pytorch/issues/15
         against: [trailing-one]

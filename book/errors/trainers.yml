@@ -13,7 +13,10 @@ signs:
     when: ['tokens > features']
   no-image-tokens:
     says: no image token at all
-    near: ['tokens:0,features', got 0 image tokens]
+    near: ['tokens:0,features', got 0 image tokens, 'images in the text\[0\]']
+  placeholders-counted:
+    says: a count of placeholders in the text, before it is tokenized
+    near: [number of images in the text]
   labels-received:
     says: a batch that has labels
     near: ['inputs it received are[\w,]{0,200}labels']
@@ -148,11 +151,12 @@ errors:
       - token count between text and `input_ids`
       - Number of images does not match number of special image tokens
       - The input provided to the model are wrong. The number of
+      - The number of images in the text ... should be the same
     causes:
       - says: Truncation to the maximum length cut off image tokens, while the images stayed whole.
         source: https://github.com/huggingface/trl/pull/5927
         for: [fewer-image-tokens, no-image-tokens]
-        unless: [more-image-tokens]
+        unless: [more-image-tokens, placeholders-counted]
         test: See whether the failing sample's length equals your maximum length.
         fix: Raise the maximum length or turn truncation off, or lower the images' resolution.
       - says: The text and the images were prepared differently. A placeholder is missing or extra, or

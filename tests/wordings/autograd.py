@@ -124,4 +124,5 @@ LOGS = {
     "RuntimeError: Can't call numpy() on Variable that requires grad.": "A metric",
     'File "cross_entropy.py", line 196, in backward\nRuntimeError: Output 0 of Linear is a '
     "view and its base or another view of its base has been modified inplace.": "A fused loss",
+    WRITTEN.format("[64, 32, 3]]", 2): "An optimizer stepped",
 }

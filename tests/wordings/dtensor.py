@@ -112,4 +112,5 @@ LOGS = {
     'File "integrations/tensor_parallel.py", line 9, in f\n'
     "    x = inputs[0]\n"
     "IndexError: tuple index out of range": "The parallel plan does not fit",
+    "RuntimeError: num_stages (2) must divide distributed world size (1)": "The number of pro",
 }

@@ -126,4 +126,7 @@ LOGS = {
     "ValueError: Failed because float8 is only supported on SM89 or later.": (
         "The card has no hardware"
     ),
+    "    host = buffer.cpu().pin_memory()\nRuntimeError: CUDA error: invalid argument": (
+        "The host could not pin"
+    ),
 }

@@ -76,4 +76,5 @@ LOGS = {
         "ZeRO-3 or FSDP"
     ),
     "RuntimeError: shape '[1]' is invalid for input of size 2": "A loss or a metric",
+    "ValueError: No ground-truth boxes available for one of the images": "A mask or a filter",
 }

@@ -56,6 +56,7 @@ RAISED = {
 ELSEWHERE = {
     "it is a line of Megatron's source": ["assert self.lr_warmup"],
     "only CUDA raises it": ["params, grads", "If capturable"],
+    "Lightning raises it, and is not installed": ["The optimizer does not seem"],
     "Megatron raises it, and is not installed": ["class input value"],
     "it is known by its traceback, and is in LOGS": ["optimizer.param_groups ..."],
 }

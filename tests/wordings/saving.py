@@ -82,6 +82,7 @@ ELSEWHERE = {
         "ValueError: Failed to validate",
         "CheckpointingException: Global",
     ],
+    "only CUDA raises it": ["default_generators"],
     "vLLM raises it, and is not installed": ["ValueError: There is no module"],
     "it needs a full disk, or ranks that race": [
         "PytorchStreamWriter",
@@ -136,4 +137,7 @@ LOGS = {
     crash("AssertionError", function="save_checkpoint"): "Some state is not split",
     crash("IndexError: list index", file="core/dist_checkpointing/a.py"): "The run is laid out",
     crash("CheckpointingException: Invalid sharding pattern validation."): "The run is laid",
+    crash(
+        "IndexError: tuple index out of range", "generator = torch.cuda.default_generators[idx]"
+    ): "The checkpoint holds a random",
 }

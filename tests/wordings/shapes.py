@@ -55,4 +55,6 @@ LOGS = {
     "Internal error: NestedTensorImpl doesn't support sizes.": "One path returns",
     'File "padding.py", line 131, in no_padding_2_padding\nAssertionError': "One path returns",
     "Input tensor at index 2 has invalid shape [2, 2], but expected [2, 3]": "Batches or",
+    "Sizes of tensors must match except in dimension 1. Expected size 272 but got size 0 for "
+    "tensor number 1 in the list.": "One tensor is empty",
 }

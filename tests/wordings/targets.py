@@ -32,4 +32,5 @@ LOGS = {
     "size mismatch (got input: [2, 3, 4, 4] , target: [2, 3, 3]": "The targets are one-hot",
     "RuntimeError: multi-target not supported": "The targets are one-hot",
     "input and target batch or spatial sizes don't match": "The targets are one-hot",
+    SHAPE.format("4", "16"): "The code assumes a batch",
 }

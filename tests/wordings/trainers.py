@@ -102,6 +102,7 @@ ELSEWHERE = {
         "Video features and",
         "token count between",
         "Number of images",
+        "The number of images in",
     ],
     "only older releases raise it": [
         "You are attempting to perform",
@@ -143,4 +144,7 @@ LOGS = {
     crash("KeyError: 'eval_loss'"): "The metric that picks",
     crash("MisconfigurationException: ReduceLROnPlateau conditioned on metric"): "The metric",
     crash("ValueError: Mpt does not support gradient checkpointing."): "This model's class",
+    crash(
+        "ValueError: The number of images in the text [0] and images [1] should be the same."
+    ): "The text and the images",
 }
