@@ -94,13 +94,11 @@ def test_where_code_runs():
     assert seen == [[], ["function"], ["backward"], ["func"], ["trace"]]
 
 
-def test_a_tensor_that_was_taken_hold_of_outlives_its_owner():
+def test_whether_an_object_owns_its_tensor():
     weight = leaf()
     weight.grad = torch.full((3,), 2.0)
     grad = weakref.ref(weight.grad)()
-    assert internals.take_hold_of(grad)
-    weight.grad = None
-    assert grad.tolist() == [2, 2, 2]
+    assert grad._use_count() == 1 + internals.OBJECTS_OWN_THEIR_TENSORS  # The weight is one.
 
 
 def test_a_step_inside_another():

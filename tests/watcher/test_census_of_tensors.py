@@ -1,15 +1,44 @@
 """The census finds tensors through the garbage collector, and some belong to C++ alone."""
 
+from collections import deque
+from types import SimpleNamespace
+
+import pytest
 import torch
 
-from badgrad.watcher.kept import live_tensors, old_nodes_of
+from badgrad.measure.internals import OBJECTS_OWN_THEIR_TENSORS
+from badgrad.watcher.kept import live_tensors
 
 
-def test_a_tensor_that_its_owner_lets_go_during_a_census_can_still_be_read():
-    weight = torch.ones(7, 11, 13, requires_grad=True)
-    weight.grad = torch.full((7, 11, 13), 2.0)
+def is_counted(address):
+    return address in map(id, live_tensors())
+
+
+def test_a_tensor_that_another_thread_could_free_is_left_alone():
+    weight = torch.ones(3, requires_grad=True)
+    weight.grad = torch.ones(3)  # Only C++ holds it, as it does a collective's operands.
     address = id(weight.grad)
-    (grad,) = (tensor for tensor in live_tensors() if id(tensor) == address)
-    weight.grad = None  # As a collective's thread drops its operands.
-    assert old_nodes_of([grad], old_below=0) == [0]
-    assert grad.sum() == 2 * 7 * 11 * 13
+    assert is_counted(address) == OBJECTS_OWN_THEIR_TENSORS
+
+
+def test_a_tensor_in_a_variable_is_counted():
+    tensor = torch.ones(3)
+    assert is_counted(id(tensor))
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda tensor: [tensor],
+        lambda tensor: (1, tensor),
+        lambda tensor: {"logits": tensor},
+        lambda tensor: deque([tensor]),
+        lambda tensor: SimpleNamespace(logits=tensor),
+        lambda tensor: lambda: tensor,
+    ],
+)
+def test_a_tensor_that_an_object_holds_is_counted(keep):
+    tensor = torch.ones(3)
+    address, _holder = id(tensor), keep(tensor)
+    del tensor
+    assert is_counted(address)

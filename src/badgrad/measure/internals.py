@@ -25,6 +25,8 @@ __all__ = ["BatchNorm", "Dropout", "FakeTensor", "LoaderIterator", "TorchDispatc
 
 TORCH = release_of("torch")
 PLAIN = Tensor, nn.Parameter
+# In older releases, the Python object of a tensor that only C++ holds does not keep it alive.
+OBJECTS_OWN_THEIR_TENSORS = TORCH >= (2, 10)
 # An instrument's own ops must not reach a run's dispatch modes, which may count them.
 hidden_from_modes = torch._C._DisableTorchDispatch
 # The only check that a GPU makes by itself, with Python not waiting.
@@ -95,17 +97,6 @@ def set_version(tensor: Tensor, count: int) -> None:
 
 def base_of(tensor: Tensor) -> Tensor | None:
     return tensor._base
-
-
-def take_hold_of(tensor: Tensor) -> bool:
-    """Own a tensor that the garbage collector found. False if it is already being freed.
-
-    In older releases C++ may be its only owner, and a collective's thread frees it at any time.
-    """
-    is_whole = bool(Tensor._use_count(tensor))  # type: ignore[attr-defined]
-    if is_whole:
-        Tensor._fix_weakref(tensor)  # type: ignore[attr-defined]
-    return is_whole
 
 
 def gradient_hooks(tensor: Tensor) -> list[dict[int, Any]]:

@@ -4,13 +4,13 @@ import gc
 import re
 from collections.abc import Callable, Iterator
 from itertools import compress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
 from badgrad.measure.ambient import children_of, named_modules_of, named_parameters_of
-from badgrad.measure.internals import take_hold_of, uncompiled
+from badgrad.measure.internals import OBJECTS_OWN_THEIR_TENSORS, uncompiled
 from badgrad.report import printable
 from badgrad.watcher.holders import readers_scopes
 
@@ -21,9 +21,17 @@ WRAPPERS = re.compile(r"^(_forward_module\.|module\.)+|(_orig_mod|_\w+_wrapped_m
 def alive(kind: type[T]) -> list[T]:
     """Every object of this kind. It takes a good part of a second, so ask seldom."""
     things = gc.get_objects()
+    found = of_kind(kind, things)
+    if OBJECTS_OWN_THEIR_TENSORS or not issubclass(kind, Tensor):
+        return found
+    # A collective's thread may free any other tensor while it is being read.
+    held = {*map(id, of_kind(kind, gc.get_referents(*things, *readers_scopes())))}
+    return [each for each in found if id(each) in held]
+
+
+def of_kind(kind: type[T], things: list[Any]) -> list[T]:
     kinds = {*with_subclasses(kind)}
-    found = compress(things, map(kinds.__contains__, map(type, things)))
-    return [each for each in found if not issubclass(kind, Tensor) or take_hold_of(each)]
+    return [*compress(things, map(kinds.__contains__, map(type, things)))]
 
 
 def with_subclasses(kind: type) -> Iterator[type]:
