@@ -1,5 +1,6 @@
 """The census finds tensors through the garbage collector, and some belong to C++ alone."""
 
+import weakref
 from collections import deque
 from types import SimpleNamespace
 
@@ -24,6 +25,15 @@ def test_a_tensor_that_another_thread_could_free_is_left_alone():
 def test_a_tensor_in_a_variable_is_counted():
     tensor = torch.ones(3)
     assert is_counted(id(tensor))
+
+
+def test_a_census_keeps_no_variable_alive():
+    tensor = torch.ones(3)
+    watched = weakref.ref(tensor)
+    for _ in range(2):  # The second finds the frame's snapshot that the first made.
+        live_tensors()
+    del tensor
+    assert watched() is None
 
 
 @pytest.mark.parametrize(

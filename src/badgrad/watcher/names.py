@@ -20,13 +20,13 @@ WRAPPERS = re.compile(r"^(_forward_module\.|module\.)+|(_orig_mod|_\w+_wrapped_m
 
 def alive(kind: type[T]) -> list[T]:
     """Every object of this kind. It takes a good part of a second, so ask seldom."""
-    things = gc.get_objects()
-    found = of_kind(kind, things)
     if OBJECTS_OWN_THEIR_TENSORS or not issubclass(kind, Tensor):
-        return found
-    # A collective's thread may free any other tensor while it is being read.
-    held = {*map(id, of_kind(kind, gc.get_referents(*things, *readers_scopes())))}
-    return [each for each in found if id(each) in held]
+        return of_kind(kind, gc.get_objects())
+    scopes = readers_scopes()  # First: a frame's snapshot is cleared only if nothing lists it.
+    things = gc.get_objects()
+    # A collective's thread may free a tensor that only C++ holds while it is being read.
+    held = {*map(id, of_kind(kind, gc.get_referents(*things, *scopes)))}
+    return [each for each in of_kind(kind, things) if id(each) in held]
 
 
 def of_kind(kind: type[T], things: list[Any]) -> list[T]:
