@@ -98,7 +98,7 @@ def test_whether_an_object_owns_its_tensor():
     weight = leaf()
     weight.grad = torch.full((3,), 2.0)
     grad = weakref.ref(weight.grad)()
-    assert grad._use_count() == 1 + internals.OBJECTS_OWN_THEIR_TENSORS  # The weight is one.
+    assert grad._use_count() == 1 + internals.objects_own_their_tensors()  # The weight is one.
 
 
 def test_a_step_inside_another():

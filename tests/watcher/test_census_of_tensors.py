@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from badgrad.measure.internals import OBJECTS_OWN_THEIR_TENSORS
+from badgrad.measure.internals import objects_own_their_tensors
 from badgrad.watcher.kept import live_tensors
 
 
@@ -19,7 +19,7 @@ def test_a_tensor_that_another_thread_could_free_is_left_alone():
     weight = torch.ones(3, requires_grad=True)
     weight.grad = torch.ones(3)  # Only C++ holds it, as it does a collective's operands.
     address = id(weight.grad)
-    assert is_counted(address) == OBJECTS_OWN_THEIR_TENSORS
+    assert is_counted(address) == objects_own_their_tensors()
 
 
 def test_a_tensor_in_a_variable_is_counted():

@@ -25,8 +25,6 @@ __all__ = ["BatchNorm", "Dropout", "FakeTensor", "LoaderIterator", "TorchDispatc
 
 TORCH = release_of("torch")
 PLAIN = Tensor, nn.Parameter
-# In older releases, the Python object of a tensor that only C++ holds does not keep it alive.
-OBJECTS_OWN_THEIR_TENSORS = TORCH >= (2, 10)
 # An instrument's own ops must not reach a run's dispatch modes, which may count them.
 hidden_from_modes = torch._C._DisableTorchDispatch
 # The only check that a GPU makes by itself, with Python not waiting.
@@ -97,6 +95,11 @@ def set_version(tensor: Tensor, count: int) -> None:
 
 def base_of(tensor: Tensor) -> Tensor | None:
     return tensor._base
+
+
+def objects_own_their_tensors() -> bool:
+    """In older releases, the object of a tensor that only C++ holds does not keep it alive."""
+    return TORCH >= (2, 10)
 
 
 def gradient_hooks(tensor: Tensor) -> list[dict[int, Any]]:

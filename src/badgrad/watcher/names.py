@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.fx import GraphModule
 
 from badgrad.measure.ambient import children_of, named_modules_of, named_parameters_of
-from badgrad.measure.internals import OBJECTS_OWN_THEIR_TENSORS, uncompiled
+from badgrad.measure.internals import objects_own_their_tensors, uncompiled
 from badgrad.report import printable
 from badgrad.watcher.holders import readers_scopes
 
@@ -20,7 +20,7 @@ WRAPPERS = re.compile(r"^(_forward_module\.|module\.)+|(_orig_mod|_\w+_wrapped_m
 
 def alive(kind: type[T]) -> list[T]:
     """Every object of this kind. It takes a good part of a second, so ask seldom."""
-    if OBJECTS_OWN_THEIR_TENSORS or not issubclass(kind, Tensor):
+    if objects_own_their_tensors() or not issubclass(kind, Tensor):
         return of_kind(kind, gc.get_objects())
     scopes = readers_scopes()  # First: a frame's snapshot is cleared only if nothing lists it.
     things = gc.get_objects()
