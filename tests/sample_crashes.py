@@ -3,13 +3,13 @@
 import json
 
 HEADER = "Traceback (most recent call last):\n"
-TOP = f'{HEADER}  File "/work/train.py", line 9, in <module>\n    main()\n'
-MINE = '  File "/work/model.py", line 41, in forward\n    return self.head(x)\n'
+TOP = f'{HEADER}  File "/app/train.py", line 9, in <module>\n    main()\n'
+MINE = '  File "/app/model.py", line 41, in forward\n    return self.head(x)\n'
 THEIRS = (
     '  File "/env/lib/python3.12/site-packages/torch/nn/linear.py", line 125, in forward\n'
     '    raise RuntimeError(f"Caught ValueError: {error}")\n'
 )
-LINE = "/work/model.py:41, in forward"
+LINE = "/app/model.py:41, in forward"
 ODD = "ValueError: the mixture has no weights"
 CRASH = TOP + MINE + THEIRS + ODD + "\n"
 STEPS = "step 1 loss 2.31\nstep 2 loss 2.12\nstep 3 loss 1.98\n"
@@ -106,8 +106,8 @@ ENDINGS = {
         LINE,
     ),
     "a message that quotes a frame": (
-        f'{TOP}{MINE}{ODD} at File "/work/other.py", line 2, in f',
-        f'{ODD} at File "/work/other.py", line 2, in f',
+        f'{TOP}{MINE}{ODD} at File "/app/other.py", line 2, in f',
+        f'{ODD} at File "/app/other.py", line 2, in f',
         "",
         LINE,
     ),
