@@ -21,6 +21,12 @@ LAUNCHER = (
 )
 PEER = f"{TOP}RuntimeError: [pair.cc:534] Connection closed by peer [192.0.2.1]:4\n"
 KILLED = "failed (exitcode: -9) local_rank: 1 (pid: 2) of binary: python"
+REFUSALS = [
+    "python3: can't open file '/app/trian.py': [Errno 2] No such file or directory",
+    "/env/bin/python: No module named trainer",
+    "/env/bin/python3.12: can't find '__main__' module in '/app'",
+    "python.exe: Error while finding module specification for 'a.b' (ModuleNotFoundError: a)",
+]
 
 
 def prefixed(prefix, text):
@@ -72,6 +78,8 @@ ENDINGS = {
         "",
         LINE,
     ),
+    **{refusal: (refusal, refusal, "", "") for refusal in REFUSALS},
+    "an earlier command did not start": (f"{REFUSALS[1]}\n{CRASH}", ODD, "", LINE),
     "an error that was survived": (
         f"{HEADER}{MINE}OSError: no hub\n{STEPS}{CRASH}",
         ODD,
@@ -194,6 +202,7 @@ NO_ENDING = [
     f"{TOP}ModuleNotFoundError: No module named 'apex'\n{STEPS}",
     f"{STEPS}Exception ignored in: <function Pool.__del__>\n{HEADER}{THEIRS}OSError: closed\n",
     "UserWarning: ValueError: is raised in a later release\nmean_error: 0.3\nError: 0.12\n",
+    f"{REFUSALS[1]}\n{STEPS}",
     "MeanSquaredError: 0.03\n",
     f"{HEADER}{MINE}OSError: no file\nepoch 1 acc 0.8\nepoch 2 acc 0.9\nepoch 3 acc 0.9\n",
     "Killed 3 of 9 mutants\nexit code: 0\nSending process 4 closing signal SIGTERM\n",

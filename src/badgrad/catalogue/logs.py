@@ -23,7 +23,8 @@ _PREFIXES = [
     r"[iwef]\d{3,4} [\d:.]{8,18} +\d{1,20} [\w/.-]{1,120}:\d{1,6}\]",  # torch's own logger
     r"(?:- [\w.]{1,40} - )?(?:info|warning|error|debug)(?::[\w.]{1,40}:|:| +-| +\|)",
     r"\d{1,6}:(?= )",  # Slurm
-    r"(?:(?:[a-z][\w.-]{0,62})?\d|localhost)(?::(?= )| +\|)",  # pdsh, Docker Compose
+    # A host of pdsh or Docker Compose, but not Python giving its own name.
+    r"(?!python[\d.]{1,5}:)(?:(?:[a-z][\w.-]{0,62})?\d|localhost)(?::(?= )| +\|)",
     r"[\w.-]{1,63} +\|(?! *-?(?:nan|inf)\b)",  # A named container, but not a table's row.
     r"e(?=  )",  # pytest
     r"[|>#%]",

@@ -52,6 +52,10 @@ _OWN_TYPE = (
 )
 _EXIT = r"(?:exit ?code|return code) *[:=] *"
 _TIMEOUT = r"Watchdog caught collective|Timed out waiting|watchdog got stuck|^Timeout \(\d+:"
+_NOT_STARTED = (
+    r"^\S{0,300}python[\w.]{0,9}: "
+    r"(?:can't open file|can't find '__main__'|No module named|Error while finding module)"
+)
 # Crashes that are not Python's exceptions. The quote begins where the pattern does.
 _NATIVE = [
     r"(?:(?<!\S)\S{1,300}:\d+: .{0,600}?)?Assertion [`'].{0,2000}failed",
@@ -59,6 +63,7 @@ _NATIVE = [
     r"^(?:double free|corrupted (?:size|double)|(?:free|malloc)\(\): )",
     r"^CUDA [Ee]rror[ :]|UNREACHABLE executed",
     _TIMEOUT,
+    _NOT_STARTED,
     r"^\S+\.py: error: |Received SIGTERM",
     # From a shell. The command that follows is left out, since it may hold a secret.
     rf"(?:^|\d +)(?P<whole>(?:{SIGNALS}|Killed|Terminated)(?: +\(core dumped\))?)"
@@ -143,6 +148,7 @@ DISTANCES = [
         rf"|(?:^|: )(?:Aborted|Terminated)\b|{_EXIT}-\d",
         Distance.CONSEQUENCE,
     ),
+    (_NOT_STARTED, Distance.CONSEQUENCE),  # A job's script may go on to its next command.
     (rf"CalledProcessError|ProcessExitedException|{_EXIT}\d", Distance.STATUS),
     ("ChildFailedError", Distance.LAUNCHER),
 ]
@@ -184,5 +190,5 @@ TELLTALES = [
         "failures",
         "local_rank",
     ),
-    *("file ", "cell in", "<ipython"),
+    *("file ", "cell in", "<ipython", "no module named", "__main__"),
 ]
